@@ -1,0 +1,197 @@
+//! A machine's measured CPU and GPU timings, and the predictions that follow from them.
+
+mod builtin;
+mod model;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use model::{Model, Prediction};
+
+use crate::store::{self, Format};
+use crate::{Problem, Shape};
+
+const FORMAT: Format = Format {
+    noun: "profile",
+    version: 1,
+    cure: "make a new one with `gpu-offload calibrate`",
+};
+
+/// The timings of one CPU library and one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    /// The version of this format.
+    pub format_version: u32,
+    /// A short name, such as `h200`.
+    pub name: String,
+    /// Whether the GPU's timings were worked out from a data sheet rather than measured.
+    #[serde(default)]
+    pub derived: bool,
+    /// When it was made, in seconds since 1970.
+    pub created: u64,
+    /// What it was measured on.
+    pub machine: Machine,
+    /// Loading CUDA, and making a context, handles and staging buffers.
+    pub startup_s: f64,
+    /// The speed of copies between ordinary memory and the GPU.
+    pub link_bytes_per_s: f64,
+    /// A curve for each routine, and another where it computes vectors.
+    pub curves: Vec<Curve>,
+}
+
+/// What a profile is tied to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    /// The GPU's model.
+    pub gpu: String,
+    /// The GPU's memory.
+    pub gpu_memory_bytes: u64,
+    /// The versions of the driver and the CUDA libraries.
+    pub cuda: String,
+    /// The CPU's model.
+    pub cpu: String,
+    /// How many cores the process could use.
+    pub threads: u32,
+    /// The CPU library.
+    pub blas: String,
+}
+
+/// One routine's timings over sizes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Curve {
+    /// The routine, such as `dsyevd`.
+    pub routine: String,
+    /// Whether eigenvectors or singular vectors were computed.
+    pub vectors: bool,
+    /// What a process's first call costs more than later ones, for loading kernels.
+    pub first_call_s: f64,
+    /// Timings by rising order.
+    pub points: Vec<Point>,
+}
+
+/// The time of the call that [`Shape::typical`] gives for an order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    /// The order.
+    pub n: u64,
+    /// On the CPU, if measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_s: Option<f64>,
+    /// On the GPU, copies included, if measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_s: Option<f64>,
+}
+
+/// Where a profile came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// This machine's calibration.
+    Calibration(PathBuf),
+    /// It ships with the program.
+    BuiltIn,
+    /// A file that the user named.
+    File(PathBuf),
+}
+
+impl Profile {
+    /// The format version that this release writes.
+    pub const VERSION: u32 = FORMAT.version;
+
+    /// Where this machine's calibration is kept.
+    pub fn calibration_path() -> Result<PathBuf, Problem> {
+        Ok(store::state_dir()?.join("profile.json"))
+    }
+
+    /// This machine's calibration, or else the built-in profile nearest to the GPU model `gpu`.
+    pub fn for_this_machine(gpu: Option<&str>) -> Result<(Self, Source), Problem> {
+        if let Ok(path) = Self::calibration_path()
+            && let Some(profile) = Self::read(&path)?
+        {
+            return Ok((profile, Source::Calibration(path)));
+        }
+        Ok((Self::nearest_built_in(gpu)?, Source::BuiltIn))
+    }
+
+    /// The built-in profile called `name`, or else the file at that path.
+    pub fn named(name: &str) -> Result<(Self, Source), Problem> {
+        if let Some(profile) = Self::built_in(name) {
+            return Ok((profile?, Source::BuiltIn));
+        }
+        let profile = Self::read(Path::new(name))?.ok_or_else(|| {
+            let names: Vec<_> = Self::built_in_names().collect();
+            Problem::new(
+                format!("{name} is neither a built-in profile nor a file"),
+                format!(
+                    "name a file from `gpu-offload calibrate`, or one of: {}",
+                    names.join(", ")
+                ),
+            )
+        })?;
+        Ok((profile, Source::File(name.into())))
+    }
+
+    /// Reads a profile, or gives `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Self>, Problem> {
+        FORMAT
+            .read::<Self>(path)?
+            .map(|profile| profile.checked(&path.display().to_string()))
+            .transpose()
+    }
+
+    /// Parses a profile. `source` names it in messages.
+    pub fn parse(json: &[u8], source: &str) -> Result<Self, Problem> {
+        FORMAT.parse::<Self>(json, source)?.checked(source)
+    }
+
+    /// Writes it whole or not at all, a curve to a line.
+    pub fn write(&self, path: &Path) -> Result<(), Problem> {
+        let json = serde_json::to_string(self)
+            .map_err(|error| FORMAT.damaged(&self.name, &error.to_string()))?;
+        store::replace(
+            path,
+            (json.replace(r#"{"routine":"#, "\n{\"routine\":") + "\n").as_bytes(),
+        )
+    }
+
+    /// What tells it from other profiles, later calibrations of the same machine included.
+    pub fn id(&self) -> String {
+        format!("{}@{}", self.name, self.created)
+    }
+
+    fn checked(self, source: &str) -> Result<Self, Problem> {
+        let fault = |detail: &str| Err(FORMAT.damaged(source, detail));
+        if !(self.startup_s >= 0.0 && self.link_bytes_per_s > 0.0) {
+            return fault("startup_s must not be negative, and link_bytes_per_s must be positive");
+        }
+        if self.curves.is_empty() {
+            return fault("it has no curves");
+        }
+        for Curve {
+            routine,
+            first_call_s,
+            points,
+            ..
+        } in &self.curves
+        {
+            let timed = |point: &Point| {
+                [point.cpu_s, point.gpu_s]
+                    .into_iter()
+                    .flatten()
+                    .all(|s| s > 0.0)
+            };
+            if *first_call_s < 0.0 || !points.iter().all(timed) {
+                return fault(&format!("a time for {routine} is not positive"));
+            }
+            let sized = points
+                .iter()
+                .all(|point| (1..=Shape::MAX_SIZE).contains(&point.n));
+            if !sized || !points.is_sorted_by(|a, b| a.n < b.n) {
+                return fault(&format!(
+                    "the sizes for {routine} are not positive and rising"
+                ));
+            }
+        }
+        Ok(self)
+    }
+}

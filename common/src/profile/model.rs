@@ -1,0 +1,167 @@
+//! The cost model: a call of any shape takes as long as the square call with as many operations,
+//! and on the GPU also the time to move whatever bytes it has more.
+
+use super::{Curve, Point, Profile};
+use crate::{Routine, Shape};
+
+/// A profile made ready for predictions.
+#[derive(Clone, Debug)]
+pub struct Model {
+    curves: Vec<Option<Fitted>>,
+    startup_s: f64,
+    link_bytes_per_s: f64,
+    gpu_memory_bytes: f64,
+}
+
+/// How long a call takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Prediction {
+    /// On the CPU.
+    pub cpu_s: f64,
+    /// On a warm GPU, copies included.
+    pub gpu_s: f64,
+    /// What the routine's first call on the GPU costs more.
+    pub first_call_s: f64,
+}
+
+#[derive(Clone, Debug)]
+struct Fitted {
+    cpu: Vec<Sample>,
+    gpu: Vec<Sample>,
+    first_call_s: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sample {
+    ops: f64,
+    bytes: f64,
+    seconds: f64,
+}
+
+impl Model {
+    /// Every [`Model::curve_index`] is below this.
+    pub const CURVES: usize = 2 * Routine::INDEXES;
+
+    /// The model of a profile. Curves of routines that this release does not know are left out.
+    pub fn new(profile: &Profile) -> Self {
+        let mut curves = vec![None; Self::CURVES];
+        for curve in &profile.curves {
+            if let Some(routine) = Routine::from_name(&curve.routine) {
+                curves[Self::curve_index(&Shape::typical(routine, curve.vectors, 1))] =
+                    Fitted::new(routine, curve);
+            }
+        }
+        let memory = profile.machine.gpu_memory_bytes;
+        Self {
+            curves,
+            startup_s: profile.startup_s,
+            link_bytes_per_s: profile.link_bytes_per_s,
+            gpu_memory_bytes: if memory == 0 {
+                f64::INFINITY
+            } else {
+                memory as f64
+            },
+        }
+    }
+
+    /// A small number for the curve that a call belongs to.
+    pub fn curve_index(shape: &Shape) -> usize {
+        2 * shape.routine.index() + usize::from(shape.vectors())
+    }
+
+    /// What starting the GPU costs a process.
+    pub fn startup_s(&self) -> f64 {
+        self.startup_s
+    }
+
+    /// Whether the GPU has room for a call. Level-3 calls are tiled, and so always fit.
+    pub fn fits(&self, shape: &Shape) -> bool {
+        /// Solvers need workspaces of up to about three times their operands.
+        const WITH_WORKSPACE: f64 = 4.0;
+        shape.routine.has_cblas() || WITH_WORKSPACE * shape.footprint() <= self.gpu_memory_bytes
+    }
+
+    /// A call's times, if the profile has its routine on both sides.
+    pub fn predict(&self, shape: &Shape) -> Option<Prediction> {
+        let curve = self.curves[Self::curve_index(shape)].as_ref()?;
+        let (ops, bytes) = (shape.ops().max(1.0), shape.bytes());
+        let moving = |bytes: f64| bytes / self.link_bytes_per_s;
+
+        let square = interpolate(&curve.gpu, ops);
+        let square_s = match curve.gpu.last() {
+            // Past the last point, copies grow with the bytes and only the rest with the work.
+            Some(last) if ops > last.ops => {
+                let computing = (last.seconds - moving(last.bytes)).max(last.seconds / 4.0);
+                let copying = (last.seconds - computing) * square.bytes / last.bytes;
+                copying + computing * (ops / last.ops).powf(growth(&curve.gpu))
+            }
+            // Before the first, latency is all there is.
+            _ => square.seconds.max(
+                curve.gpu[0]
+                    .seconds
+                    .min(square.seconds * curve.gpu[0].ops / ops),
+            ),
+        };
+        Some(Prediction {
+            cpu_s: interpolate(&curve.cpu, ops).seconds,
+            gpu_s: (square_s + moving(bytes - square.bytes)).max(square_s / 2.0),
+            first_call_s: curve.first_call_s,
+        })
+    }
+}
+
+impl Fitted {
+    fn new(routine: Routine, curve: &Curve) -> Option<Self> {
+        let samples = |side: fn(&Point) -> Option<f64>| {
+            let sample = |point: &Point| {
+                let shape = Shape::typical(routine, curve.vectors, point.n);
+                Some(Sample {
+                    ops: shape.ops(),
+                    bytes: shape.bytes(),
+                    seconds: side(point)?,
+                })
+            };
+            Some(curve.points.iter().filter_map(sample).collect::<Vec<_>>())
+                .filter(|all| !all.is_empty())
+        };
+        Some(Self {
+            cpu: samples(|p| p.cpu_s)?,
+            gpu: samples(|p| p.gpu_s)?,
+            first_call_s: curve.first_call_s,
+        })
+    }
+}
+
+/// The square call of `ops` operations: on a straight line between its neighbours in logarithms,
+/// and at the nearest one's rate outside them. `samples` is not empty.
+fn interpolate(samples: &[Sample], ops: f64) -> Sample {
+    let above = samples.partition_point(|sample| sample.ops < ops);
+    let (low, high) = (
+        samples[above.saturating_sub(1)],
+        samples[above.min(samples.len() - 1)],
+    );
+    let ratio = ops / low.ops;
+    let exponent = if high.ops > low.ops {
+        slope(low, high)
+    } else {
+        1.0
+    };
+    Sample {
+        ops,
+        bytes: low.bytes * ratio.powf(2.0 / 3.0),
+        seconds: low.seconds * ratio.powf(exponent),
+    }
+}
+
+fn slope(low: Sample, high: Sample) -> f64 {
+    (high.seconds / low.seconds).ln() / (high.ops / low.ops).ln()
+}
+
+/// How a GPU's computing time grows with the work past its last point. A GPU that is still filling
+/// up there grows more slowly than the work, but not for ever: take the mean of the two.
+fn growth(samples: &[Sample]) -> f64 {
+    match samples {
+        [.., low, high] => (slope(*low, *high).clamp(0.5, 1.0) + 1.0) / 2.0,
+        _ => 1.0,
+    }
+}

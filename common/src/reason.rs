@@ -1,0 +1,57 @@
+//! Why a call stayed on the CPU.
+
+macro_rules! reasons {
+    ($($name:ident = $key:literal, $words:literal;)+) => {
+        /// Why a call stayed on the CPU.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum Reason {
+            $(#[doc = concat!($words, ".")] $name,)+
+        }
+
+        impl Reason {
+            /// Every reason; `reason as usize` is its place here.
+            pub const ALL: &[Self] = &[$(Self::$name,)+];
+
+            /// Its name in reports. Scripts rely on these.
+            pub const fn key(self) -> &'static str {
+                match self {
+                    $(Self::$name => $key,)+
+                }
+            }
+
+            /// The reason in plain words.
+            pub const fn words(self) -> &'static str {
+                match self {
+                    $(Self::$name => $words,)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    TooSmall = "too_small", "too small to be worth moving";
+    SmallGain = "small_gain", "predicted gain too small";
+    StartUp = "start_up", "GPU start-up not yet worth it";
+    Remeasured = "remeasured", "run on the CPU to check the prediction";
+    NotCalibrated = "not_calibrated", "the profile has no timings for this routine";
+    TracedOnly = "traced_only", "this routine is not offloaded";
+    Nested = "nested", "made inside another call";
+    InvalidArgument = "invalid_argument", "an argument is invalid";
+    NothingToCompute = "nothing_to_compute", "a size or alpha is zero";
+    UnsupportedOption = "unsupported_option", "the GPU cannot serve one of its options";
+    NotFinite = "not_finite", "the input holds NaN or infinity, or the result overflows";
+    ExtremeScale = "extreme_scale", "the input is close to overflow or underflow";
+    Singular = "singular", "the matrix is singular or nearly so, or not positive definite";
+    NoConvergence = "no_convergence", "the GPU's solver did not converge";
+    Borderline = "borderline", "rounding could change a rank or a count of eigenvalues";
+    TooLarge = "too_large", "a size is beyond what the GPU libraries take";
+    OutOfMemory = "out_of_memory", "it does not fit in the GPU's memory";
+    GpuBusy = "gpu_busy", "the GPU is busy or throttled";
+    NoGpu = "no_gpu", "no usable GPU";
+    MissingFunction = "missing_function", "this CUDA version lacks a function that it needs";
+    GpuError = "gpu_error", "the GPU reported an error";
+    Forked = "forked", "the process was forked from one that had started CUDA";
+    UnknownLibrary = "unknown_library", "the library's calling convention could not be established";
+}

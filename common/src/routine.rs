@@ -1,0 +1,150 @@
+//! A table row in one precision.
+
+use core::fmt;
+
+use crate::table::{Arg, Element, Family, Group, Only};
+
+/// LAPACK's four number types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Precision {
+    /// 32-bit real.
+    S,
+    /// 64-bit real.
+    D,
+    /// Complex, of two 32-bit parts.
+    C,
+    /// Complex, of two 64-bit parts.
+    Z,
+}
+
+impl Precision {
+    /// All four.
+    pub const ALL: [Self; 4] = [Self::S, Self::D, Self::C, Self::Z];
+
+    /// The letter that a routine's name begins with.
+    pub const fn letter(self) -> char {
+        ['s', 'd', 'c', 'z'][self as usize]
+    }
+
+    /// Whether numbers have an imaginary part.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C | Self::Z)
+    }
+
+    /// Whether a real part has 64 bits.
+    pub const fn is_double(self) -> bool {
+        matches!(self, Self::D | Self::Z)
+    }
+
+    /// The size of one number.
+    pub const fn bytes(self) -> usize {
+        [4, 8, 8, 16][self as usize]
+    }
+
+    /// The size of one entry of an array, where the library's integers are 64-bit if `wide`.
+    pub const fn bytes_of(self, element: Element, wide: bool) -> usize {
+        match element {
+            Element::Own => self.bytes(),
+            Element::Real if self.is_double() => 8,
+            Element::Int if wide => 8,
+            Element::Real | Element::Int => 4,
+        }
+    }
+}
+
+/// One routine, such as `dgemm`. It displays as that name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(C)]
+pub struct Routine {
+    /// Its row.
+    pub family: Family,
+    /// Its number type.
+    pub precision: Precision,
+}
+
+impl Routine {
+    /// Every [`Routine::index`] is below this.
+    pub const INDEXES: usize = Family::ALL.len() * Precision::ALL.len();
+
+    /// Every routine, in the table's order.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        Family::ALL.iter().flat_map(|&family| {
+            family
+                .row()
+                .precisions
+                .iter()
+                .map(move |&precision| Self { family, precision })
+        })
+    }
+
+    /// A small number for indexing arrays. It may change between releases: store names instead.
+    pub const fn index(self) -> usize {
+        self.family as usize * Precision::ALL.len() + self.precision as usize
+    }
+
+    /// The inverse of [`Routine::index`].
+    pub fn from_index(index: usize) -> Option<Self> {
+        let family = *Family::ALL.get(index / Precision::ALL.len())?;
+        let precision = Precision::ALL[index % Precision::ALL.len()];
+        family
+            .row()
+            .precisions
+            .contains(&precision)
+            .then_some(Self { family, precision })
+    }
+
+    /// The routine that LAPACK calls `name`, in lower case with no prefix or suffix.
+    pub fn from_name(name: &str) -> Option<Self> {
+        let precision = Precision::ALL
+            .into_iter()
+            .find(|p| name.starts_with(p.letter()))?;
+        let routines = Family::ALL.iter().map(|&family| Self { family, precision });
+        routines
+            .filter(|routine| routine.family.row().precisions.contains(&precision))
+            .find(|routine| routine.stem() == &name[1..])
+    }
+
+    /// The name without its precision letter.
+    pub const fn stem(self) -> &'static str {
+        self.family.row().names[self.precision.is_complex() as usize]
+    }
+
+    /// The arguments of the Fortran form, in order, without hidden string lengths.
+    ///
+    /// The CBLAS form has the storage order first and then the same list. It passes flags as
+    /// enumerations, and integers and real scalars by value.
+    pub fn args(self) -> impl Iterator<Item = &'static Arg> + Clone {
+        let absent = if self.precision.is_complex() {
+            Only::Real
+        } else {
+            Only::Complex
+        };
+        self.family
+            .row()
+            .args
+            .iter()
+            .filter(move |arg| arg.only != absent)
+    }
+
+    /// The place in [`Routine::args`] of the argument called `name`.
+    pub fn position(self, name: &str) -> Option<usize> {
+        self.args().position(|arg| arg.name == name)
+    }
+
+    /// Whether there is a CBLAS form.
+    pub const fn has_cblas(self) -> bool {
+        matches!(self.family.row().group, Group::Level3)
+    }
+
+    /// Whether the GPU back end has a body for it.
+    pub const fn is_offloaded(self) -> bool {
+        !matches!(self.family.row().group, Group::TracedOnly)
+    }
+}
+
+impl fmt::Display for Routine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.precision.letter(), self.stem())
+    }
+}

@@ -1,0 +1,202 @@
+//! What a call's cost depends on.
+
+use crate::table::{Access, Kind, MAX_FLAGS, Size};
+use crate::{Family, Routine};
+
+/// A call's routine, options and sizes, as the caller gave them.
+///
+/// Costs do not depend on the storage order, so a row-major CBLAS call has the shape of the
+/// column-major one with the same arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(C)]
+pub struct Shape {
+    /// The routine.
+    pub routine: Routine,
+    /// Its options as upper-case letters, in argument order, padded with zeros.
+    pub flags: [u8; MAX_FLAGS],
+    /// Rows; zero where the routine has no such size.
+    pub m: u64,
+    /// Columns, or a square routine's order.
+    pub n: u64,
+    /// The inner dimension, or the number of reflectors or right-hand sides; else zero.
+    pub k: u64,
+}
+
+impl Shape {
+    /// The largest size that a valid shape has.
+    pub const MAX_SIZE: u64 = 1 << 40;
+
+    /// A shape with `flags` such as `b"NT"`, in either case. Nothing is checked.
+    pub fn new(routine: Routine, flags: &[u8], m: u64, n: u64, k: u64) -> Self {
+        let flags = core::array::from_fn(|i| flags.get(i).map_or(0, u8::to_ascii_uppercase));
+        Self {
+            routine,
+            flags,
+            m,
+            n,
+            k,
+        }
+    }
+
+    /// The square call of order `n` that stands for a routine in a profile.
+    pub fn typical(routine: Routine, vectors: bool, n: u64) -> Self {
+        let mut shape = Self::new(routine, &[], 0, 0, 0);
+        let mut flags = shape.flags.iter_mut();
+        let factors_too = matches!(
+            routine.family,
+            Family::Gesv | Family::Posv | Family::Gels | Family::Gelsd
+        );
+        for arg in routine.args() {
+            match arg.kind {
+                Kind::Flag(letters) => {
+                    let wanted = vectors && arg.name.starts_with("job") && arg.name != "jobvl";
+                    if let Some(flag) = flags.next() {
+                        *flag = letters[usize::from(wanted)];
+                    }
+                }
+                Kind::Size(Size::M) => shape.m = n,
+                Kind::Size(Size::N) => shape.n = n,
+                Kind::Size(Size::K) => shape.k = if factors_too { 1 } else { n },
+                _ => {}
+            }
+        }
+        shape
+    }
+
+    /// The letter that stands for a CBLAS enumeration's value.
+    pub const fn cblas_letter(value: i32) -> Option<u8> {
+        Some(match value {
+            111 | 131 => b'N',
+            112 => b'T',
+            113 => b'C',
+            121 | 132 => b'U',
+            122 | 141 => b'L',
+            142 => b'R',
+            _ => return None,
+        })
+    }
+
+    /// The options, without their padding.
+    pub fn letters(&self) -> &[u8] {
+        &self.flags[..self
+            .flags
+            .iter()
+            .position(|&flag| flag == 0)
+            .unwrap_or(MAX_FLAGS)]
+    }
+
+    /// The letter of the option called `name`, or zero if the routine has none such.
+    pub fn flag(&self, name: &str) -> u8 {
+        let options = self
+            .routine
+            .args()
+            .filter(|arg| matches!(arg.kind, Kind::Flag(_)));
+        options
+            .zip(self.flags)
+            .find(|(arg, _)| arg.name == name)
+            .map_or(0, |(_, letter)| letter)
+    }
+
+    /// One of the sizes.
+    pub const fn size(&self, size: Size) -> u64 {
+        match size {
+            Size::M => self.m,
+            Size::N => self.n,
+            Size::K => self.k,
+        }
+    }
+
+    /// Whether LAPACK accepts these options and sizes.
+    pub fn is_valid(&self) -> bool {
+        let mut flags = self.flags.iter();
+        let letters_known = self.routine.args().all(|arg| match arg.kind {
+            Kind::Flag(letters) => flags.next().is_some_and(|flag| letters.contains(flag)),
+            _ => true,
+        });
+        let consistent = match self.routine.family {
+            Family::Orgqr => self.k <= self.n && self.n <= self.m,
+            Family::Ormqr => {
+                self.k
+                    <= if self.flag("side") == b'L' {
+                        self.m
+                    } else {
+                        self.n
+                    }
+            }
+            Family::Gesvd => self.svd_jobs() != (b'O', b'O'),
+            _ => true,
+        };
+        letters_known && consistent && self.m.max(self.n).max(self.k) <= Self::MAX_SIZE
+    }
+
+    /// Whether the GPU back end serves these options. It has no left eigenvectors of a general
+    /// matrix and no condition numbers of eigenvalues, and it always balances.
+    pub fn is_served(&self) -> bool {
+        self.routine.is_offloaded()
+            && matches!(self.flag("balanc"), 0 | b'B')
+            && self.flag("jobvl") != b'V'
+            && matches!(self.flag("sense"), 0 | b'N')
+    }
+
+    /// Whether one of the routine's sizes is zero.
+    pub fn is_empty(&self) -> bool {
+        self.routine
+            .args()
+            .any(|arg| matches!(arg.kind, Kind::Size(size) if self.size(size) == 0))
+    }
+
+    /// Whether the call computes a full set of eigenvectors or singular vectors.
+    pub fn vectors(&self) -> bool {
+        (self.routine.family.row().vectors)(self)
+    }
+
+    /// Real floating-point operations.
+    pub fn ops(&self) -> f64 {
+        let real = (self.routine.family.row().ops)(self).max(0.0);
+        if self.routine.precision.is_complex() {
+            4.0 * real
+        } else {
+            real
+        }
+    }
+
+    /// Bytes that offloading moves, up and down together, taking `beta` to be zero.
+    pub fn bytes(&self) -> f64 {
+        let vectors_replace_a = self.flag("jobz") == b'V' && self.flag("range") == 0;
+        self.sum_over_arrays(|access, stored, whole| match access {
+            Access::In | Access::Out | Access::Update => stored,
+            Access::InOut => 2.0 * stored,
+            Access::Consumed if vectors_replace_a => stored + whole,
+            Access::Consumed => stored,
+            Access::Scratch => 0.0,
+        })
+    }
+
+    /// Bytes that the operands and results take together.
+    pub fn footprint(&self) -> f64 {
+        self.sum_over_arrays(|access, _, whole| {
+            if access == Access::Scratch {
+                0.0
+            } else {
+                whole
+            }
+        })
+    }
+
+    /// Adds up `each(access, bytes referenced, bytes of the whole array)`.
+    fn sum_over_arrays(&self, each: impl Fn(Access, f64, f64) -> f64) -> f64 {
+        let arrays = self.routine.args().filter_map(|arg| arg.array());
+        arrays
+            .filter(|array| array.access != Access::Scratch)
+            .map(|array| {
+                let entry = self.routine.precision.bytes_of(array.element, false) as f64;
+                let whole = (array.rows)(self) as f64 * (array.cols)(self) as f64 * entry;
+                each(
+                    array.access,
+                    if array.triangle { whole / 2.0 } else { whole },
+                    whole,
+                )
+            })
+            .sum()
+    }
+}

@@ -1,0 +1,155 @@
+//! The names under which libraries export a routine.
+
+use core::fmt;
+
+use crate::Routine;
+
+/// How a function takes its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    /// Everything by address.
+    Fortran,
+    /// See [`Routine::args`].
+    Cblas,
+}
+
+/// One way of decorating a routine's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Spelling {
+    /// What comes before the name.
+    pub prefix: &'static str,
+    /// What comes after it.
+    pub suffix: &'static str,
+    /// Whether the name is in upper case.
+    pub upper: bool,
+    /// The calling convention.
+    pub form: Form,
+}
+
+impl Spelling {
+    /// Every spelling in use.
+    pub const ALL: &[Self] = &[
+        Self::fortran("", "_"),
+        Self::fortran("", "_64_"),
+        Self::fortran("", "_64"),
+        Self::fortran("scipy_", "_"),
+        Self::fortran("scipy_", "_64_"),
+        Self::fortran("", ""),
+        Self {
+            upper: true,
+            ..Self::fortran("", "")
+        },
+        Self {
+            upper: true,
+            ..Self::fortran("", "_64")
+        },
+        Self::cblas("cblas_", ""),
+        Self::cblas("cblas_", "64_"),
+        Self::cblas("cblas_", "_64"),
+        Self::cblas("scipy_cblas_", ""),
+        Self::cblas("scipy_cblas_", "64_"),
+    ];
+
+    const fn fortran(prefix: &'static str, suffix: &'static str) -> Self {
+        Self {
+            prefix,
+            suffix,
+            upper: false,
+            form: Form::Fortran,
+        }
+    }
+
+    const fn cblas(prefix: &'static str, suffix: &'static str) -> Self {
+        Self {
+            prefix,
+            suffix,
+            upper: false,
+            form: Form::Cblas,
+        }
+    }
+
+    /// Whether the name promises 64-bit integers. If not, the width must be found out: MKL can
+    /// take 64-bit integers under plain names.
+    pub fn is_wide(self) -> bool {
+        self.suffix.contains("64")
+    }
+
+    /// Whether this is one of MKL's aliases. A library may use such a name for a function with
+    /// other arguments, so trust it only at the address of the [`Spelling::canonical`] name.
+    pub fn is_alias(self) -> bool {
+        self.form == Form::Fortran && !self.suffix.ends_with('_')
+    }
+
+    /// The usual Fortran spelling with this one's vendor prefix and integer width.
+    pub fn canonical(self) -> Self {
+        Self::fortran(
+            self.prefix.trim_end_matches("cblas_"),
+            if self.is_wide() { "_64_" } else { "_" },
+        )
+    }
+}
+
+/// A routine under one spelling. It displays as the exported name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol {
+    /// The routine.
+    pub routine: Routine,
+    /// The spelling.
+    pub spelling: Spelling,
+}
+
+impl Symbol {
+    /// Every name of every routine.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Routine::all().flat_map(|routine| {
+            let symbols = Spelling::ALL
+                .iter()
+                .map(move |&spelling| Self { routine, spelling });
+            symbols.filter(|symbol| symbol.exists())
+        })
+    }
+
+    /// The symbol whose whole name is `name`.
+    pub fn parse(name: &str) -> Option<Self> {
+        const LONGEST_ROUTINE: usize = 6;
+        Spelling::ALL.iter().find_map(|&spelling| {
+            let bare = name
+                .strip_prefix(spelling.prefix)?
+                .strip_suffix(spelling.suffix)?;
+            let mut buffer = [0; LONGEST_ROUTINE];
+            let lower = buffer.get_mut(..bare.len())?;
+            lower.copy_from_slice(bare.as_bytes());
+            if spelling.upper {
+                if lower.iter().any(u8::is_ascii_lowercase) {
+                    return None;
+                }
+                lower.make_ascii_lowercase();
+            }
+            let routine = Routine::from_name(core::str::from_utf8(lower).ok()?)?;
+            Some(Self { routine, spelling }).filter(|symbol| symbol.exists())
+        })
+    }
+
+    fn exists(self) -> bool {
+        self.spelling.form == Form::Fortran || self.routine.has_cblas()
+    }
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.spelling.prefix)?;
+        for letter in
+            core::iter::once(self.routine.precision.letter()).chain(self.routine.stem().chars())
+        {
+            fmt::Write::write_char(
+                f,
+                if self.spelling.upper {
+                    letter.to_ascii_uppercase()
+                } else {
+                    letter
+                },
+            )?;
+        }
+        f.write_str(self.spelling.suffix)
+    }
+}

@@ -1,0 +1,224 @@
+//! The words that table rows describe their arguments in.
+
+use crate::Shape;
+
+/// A length that follows from a call's shape. Zero means that the array is not referenced.
+pub type Extent = fn(&Shape) -> u64;
+
+/// One argument of a routine.
+#[derive(Clone, Copy, Debug)]
+pub struct Arg {
+    /// LAPACK's name for it, in lower case. A count of right-hand sides is `nrhs`.
+    pub name: &'static str,
+    /// What it is.
+    pub kind: Kind,
+    pub(crate) only: Only,
+}
+
+/// What an argument is. In the Fortran form all are passed by address.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// An option, one of these upper-case letters. The n-th of them is `Shape::flags[n]`.
+    Flag(&'static [u8]),
+    /// One of the shape's sizes.
+    Size(Size),
+    /// Another integer that the routine reads.
+    Int,
+    /// A number that the routine reads.
+    Scalar(Element),
+    /// A matrix, whose leading dimension is the next argument.
+    Matrix(Array),
+    /// The leading dimension of the matrix before it.
+    Stride,
+    /// A contiguous array, or a single result.
+    Vector(Array),
+    /// A workspace, whose length is the next argument.
+    Work(Element),
+    /// The length of the workspace before it; -1 makes the call a workspace query.
+    WorkLen,
+    /// LAPACK's status.
+    Info,
+    /// Something that is only ever passed on.
+    Opaque,
+}
+
+/// Which size of a [`Shape`] an argument gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// Rows.
+    M,
+    /// Columns, or a square routine's order.
+    N,
+    /// An inner dimension, a number of reflectors or of right-hand sides.
+    K,
+}
+
+/// The type of an array's entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    /// The routine's own type.
+    Own,
+    /// The real type of the same precision.
+    Real,
+    /// The library's integer.
+    Int,
+}
+
+/// What a routine does with an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Reads it.
+    In,
+    /// Writes it without reading it.
+    Out,
+    /// Reads it and leaves a result in it.
+    InOut,
+    /// Writes it, and reads it unless `beta` is zero.
+    Update,
+    /// Reads it; what it holds afterwards is a result only for some options.
+    Consumed,
+    /// Uses it as a workspace of a fixed size.
+    Scratch,
+}
+
+/// An array argument, in column-major terms.
+#[derive(Clone, Copy, Debug)]
+pub struct Array {
+    /// The type of its entries.
+    pub element: Element,
+    /// What the routine does with it.
+    pub access: Access,
+    /// Its rows, or a vector's length.
+    pub rows: Extent,
+    /// Its columns. Where the routine decides how many it writes, the most that it can.
+    pub cols: Extent,
+    /// Whether only the triangle that `uplo` names is read.
+    pub triangle: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Only {
+    Always,
+    Real,
+    Complex,
+}
+
+impl Arg {
+    /// The same argument, present in the s and d routines only.
+    pub(super) const fn if_real(self) -> Self {
+        Self {
+            only: Only::Real,
+            ..self
+        }
+    }
+
+    /// The same argument, present in the c and z routines only.
+    pub(super) const fn if_complex(self) -> Self {
+        Self {
+            only: Only::Complex,
+            ..self
+        }
+    }
+
+    /// The array that this argument is, if it is one of a size known from the shape.
+    pub const fn array(&self) -> Option<&Array> {
+        match &self.kind {
+            Kind::Matrix(array) | Kind::Vector(array) => Some(array),
+            _ => None,
+        }
+    }
+}
+
+pub(super) const fn arg(name: &'static str, kind: Kind) -> Arg {
+    Arg {
+        name,
+        kind,
+        only: Only::Always,
+    }
+}
+
+pub(super) const fn flag(name: &'static str, letters: &'static [u8]) -> Arg {
+    arg(name, Kind::Flag(letters))
+}
+
+pub(super) const fn matrix(name: &'static str, access: Access, rows: Extent, cols: Extent) -> Arg {
+    arg(
+        name,
+        Kind::Matrix(Array {
+            element: Element::Own,
+            access,
+            rows,
+            cols,
+            triangle: false,
+        }),
+    )
+}
+
+pub(super) const fn triangle(name: &'static str, access: Access, order: Extent) -> Arg {
+    let element = Element::Own;
+    arg(
+        name,
+        Kind::Matrix(Array {
+            element,
+            access,
+            rows: order,
+            cols: order,
+            triangle: true,
+        }),
+    )
+}
+
+pub(super) const fn vector(
+    name: &'static str,
+    element: Element,
+    access: Access,
+    len: Extent,
+) -> Arg {
+    arg(
+        name,
+        Kind::Vector(Array {
+            element,
+            access,
+            rows: len,
+            cols: |_| 1,
+            triangle: false,
+        }),
+    )
+}
+
+pub(super) const fn result(name: &'static str, element: Element) -> Arg {
+    vector(name, element, Access::Out, |_| 1)
+}
+
+pub(super) const fn rwork(len: Extent) -> Arg {
+    vector("rwork", Element::Real, Access::Scratch, len).if_complex()
+}
+
+pub(super) const fn iwork(len: Extent) -> Arg {
+    vector("iwork", Element::Int, Access::Scratch, len)
+}
+
+pub(super) const M: Arg = arg("m", Kind::Size(Size::M));
+pub(super) const N: Arg = arg("n", Kind::Size(Size::N));
+pub(super) const K: Arg = arg("k", Kind::Size(Size::K));
+pub(super) const NRHS: Arg = arg("nrhs", Kind::Size(Size::K));
+pub(super) const UPLO: Arg = flag("uplo", b"LU");
+pub(super) const SIDE: Arg = flag("side", b"LR");
+pub(super) const DIAG: Arg = flag("diag", b"NU");
+pub(super) const TRANS: Arg = flag("trans", b"NTC");
+pub(super) const LDA: Arg = arg("lda", Kind::Stride);
+pub(super) const LDB: Arg = arg("ldb", Kind::Stride);
+pub(super) const LDC: Arg = arg("ldc", Kind::Stride);
+pub(super) const WORK: Arg = arg("work", Kind::Work(Element::Own));
+pub(super) const LWORK: Arg = arg("lwork", Kind::WorkLen);
+pub(super) const INFO: Arg = arg("info", Kind::Info);
+
+/// `len` if the array is referenced, else zero.
+pub(super) const fn when(referenced: bool, len: u64) -> u64 {
+    if referenced { len } else { 0 }
+}
+
+/// The order of the square operand of a routine with a `side`.
+pub(super) fn side_order(s: &Shape) -> u64 {
+    if s.flag("side") == b'L' { s.m } else { s.n }
+}

@@ -1,0 +1,146 @@
+//! The routine table. Probes, exported symbols, costs, calibration and the docs' coverage table
+//! all derive from these rows.
+
+mod arg;
+mod eigen;
+mod level3;
+mod qr;
+mod solvers;
+mod svd;
+mod traced;
+
+pub(crate) use arg::Only;
+pub use arg::{Access, Arg, Array, Element, Extent, Kind, Size};
+
+use crate::{Precision, Shape};
+
+/// The most arguments that a routine has in its Fortran form.
+pub const MAX_ARGS: usize = 23;
+/// The most options that a routine has.
+pub const MAX_FLAGS: usize = 4;
+
+/// A routine in all its precisions.
+#[derive(Debug)]
+pub struct Row {
+    /// The name without its precision letter, for real and for complex matrices.
+    pub names: [&'static str; 2],
+    /// The precisions that exist.
+    pub precisions: &'static [Precision],
+    /// Which kind of routine it is.
+    pub group: Group,
+    pub(crate) args: &'static [Arg],
+    /// Floating-point operations for real matrices. For iterative routines, a customary estimate.
+    pub(crate) ops: fn(&Shape) -> f64,
+    /// Whether the call computes a full set of vectors, which has a cost curve of its own.
+    pub(crate) vectors: fn(&Shape) -> bool,
+}
+
+/// The kinds of routine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    /// Level-3 BLAS. These also have a CBLAS form.
+    Level3,
+    /// LU, Cholesky and triangular solvers.
+    Solver,
+    /// QR and least squares.
+    Qr,
+    /// Symmetric and Hermitian eigenproblems.
+    SymmetricEigen,
+    /// Singular value decomposition.
+    Svd,
+    /// General eigenproblems.
+    GeneralEigen,
+    /// Traced, never offloaded.
+    TracedOnly,
+}
+
+impl Row {
+    const fn new(
+        group: Group,
+        name: &'static str,
+        ops: fn(&Shape) -> f64,
+        args: &'static [Arg],
+    ) -> Self {
+        Self {
+            names: [name, name],
+            precisions: &Precision::ALL,
+            group,
+            args,
+            ops,
+            vectors: |_| false,
+        }
+    }
+
+    const fn complex_name(self, name: &'static str) -> Self {
+        Self {
+            names: [self.names[0], name],
+            ..self
+        }
+    }
+
+    const fn only(self, precisions: &'static [Precision]) -> Self {
+        Self { precisions, ..self }
+    }
+
+    const fn vectors(self, vectors: fn(&Shape) -> bool) -> Self {
+        Self { vectors, ..self }
+    }
+}
+
+macro_rules! families {
+    ($($module:ident: $($family:ident = $row:ident),+;)+) => {
+        /// A row of the table, by its name for real matrices.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum Family {
+            $($(#[doc = concat!("`?", stringify!($family), "`.")] $family,)+)+
+        }
+
+        impl Family {
+            /// Every family, in the table's order.
+            pub const ALL: &[Self] = &[$($(Self::$family,)+)+];
+
+            /// Its row.
+            pub const fn row(self) -> &'static Row {
+                match self {
+                    $($(Self::$family => &$module::$row,)+)+
+                }
+            }
+        }
+    };
+}
+
+families! {
+    level3: Gemm = GEMM, Symm = SYMM, Hemm = HEMM, Syrk = SYRK, Herk = HERK, Syr2k = SYR2K,
+        Her2k = HER2K, Trmm = TRMM, Trsm = TRSM;
+    solvers: Gesv = GESV, Getrf = GETRF, Getrs = GETRS, Getri = GETRI, Posv = POSV, Potrf = POTRF,
+        Potrs = POTRS, Potri = POTRI, Trtrs = TRTRS, Trtri = TRTRI;
+    qr: Geqrf = GEQRF, Orgqr = ORGQR, Ormqr = ORMQR, Gels = GELS, Gelsd = GELSD;
+    eigen: Syev = SYEV, Syevd = SYEVD, Syevr = SYEVR, Syevx = SYEVX, Sygv = SYGV, Sygvd = SYGVD,
+        Sygvx = SYGVX;
+    svd: Gesdd = GESDD, Gesvd = GESVD;
+    eigen: Geev = GEEV, Geevx = GEEVX;
+    traced: Geqp3 = GEQP3, Geqrt = GEQRT, Sytrf = SYTRF, Gees = GEES, Qrdc2 = QRDC2, Qrls = QRLS;
+}
+
+/// `m`, `n` and `k`, for operation counts.
+fn sizes(s: &Shape) -> (f64, f64, f64) {
+    (s.m as f64, s.n as f64, s.k as f64)
+}
+
+/// The cube of a square routine's order.
+fn cube(s: &Shape) -> f64 {
+    let n = s.n as f64;
+    n * n * n
+}
+
+/// The longer and the shorter side of an `m` by `n` matrix.
+fn long_short(s: &Shape) -> (f64, f64) {
+    (s.m.max(s.n) as f64, s.m.min(s.n) as f64)
+}
+
+/// The operations of a Householder QR or LQ factorisation of an `m` by `n` matrix.
+fn qr_ops(s: &Shape) -> f64 {
+    let (long, short) = long_short(s);
+    2.0 * short * short * (long - short / 3.0)
+}

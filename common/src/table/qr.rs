@@ -1,0 +1,66 @@
+//! QR and least squares.
+
+use super::arg::Access::{Consumed, In, InOut, Out};
+use super::arg::*;
+use super::{Group::Qr, Row, long_short, qr_ops, sizes};
+use crate::Shape;
+
+const A: Arg = matrix("a", InOut, |s| s.m, |s| s.n);
+const B: Arg = matrix("b", InOut, |s| s.m.max(s.n), |s| s.k);
+const TAU: Arg = vector("tau", Element::Own, In, |s| s.k);
+const REAL_TRANS: Arg = flag("trans", b"NT").if_real();
+const COMPLEX_TRANS: Arg = flag("trans", b"NC").if_complex();
+
+fn orgqr_ops(s: &Shape) -> f64 {
+    let (m, n, k) = sizes(s);
+    4.0 * m * n * k - 2.0 * (m + n) * k * k + 4.0 * k * k * k / 3.0
+}
+
+fn ormqr_ops(s: &Shape) -> f64 {
+    let (m, n, k) = sizes(s);
+    let other = if s.flag("side") == b'L' { n } else { m };
+    4.0 * m * n * k - 2.0 * other * k * k
+}
+
+fn gels_ops(s: &Shape) -> f64 {
+    let (m, n, k) = sizes(s);
+    qr_ops(s) + 4.0 * m * n * k
+}
+
+fn gelsd_ops(s: &Shape) -> f64 {
+    let (_, short) = long_short(s);
+    gels_ops(s) + 4.0 * short * short * (short + s.k as f64)
+}
+
+/// More than gelsd's real and integer workspaces need, for up to 64 levels of its division.
+fn gelsd_scratch(s: &Shape) -> u64 {
+    (s.m.max(s.n) + 100).saturating_mul(600 + 2 * s.k)
+}
+
+#[rustfmt::skip]
+pub(super) static GEQRF: Row = Row::new(Qr, "geqrf", qr_ops, &[
+    M, N, A, LDA, vector("tau", Element::Own, Out, |s| s.m.min(s.n)), WORK, LWORK, INFO,
+]);
+
+#[rustfmt::skip]
+pub(super) static ORGQR: Row = Row::new(Qr, "orgqr", orgqr_ops, &[
+    M, N, K, A, LDA, TAU, WORK, LWORK, INFO,
+]).complex_name("ungqr");
+
+#[rustfmt::skip]
+pub(super) static ORMQR: Row = Row::new(Qr, "ormqr", ormqr_ops, &[
+    SIDE, REAL_TRANS, COMPLEX_TRANS, M, N, K, matrix("a", In, side_order, |s| s.k), LDA, TAU,
+    matrix("c", InOut, |s| s.m, |s| s.n), LDC, WORK, LWORK, INFO,
+]).complex_name("unmqr");
+
+#[rustfmt::skip]
+pub(super) static GELS: Row = Row::new(Qr, "gels", gels_ops, &[
+    REAL_TRANS, COMPLEX_TRANS, M, N, NRHS, A, LDA, B, LDB, WORK, LWORK, INFO,
+]);
+
+#[rustfmt::skip]
+pub(super) static GELSD: Row = Row::new(Qr, "gelsd", gelsd_ops, &[
+    M, N, NRHS, matrix("a", Consumed, |s| s.m, |s| s.n), LDA, B, LDB,
+    vector("s", Element::Real, Out, |s| s.m.min(s.n)), arg("rcond", Kind::Scalar(Element::Real)),
+    result("rank", Element::Int), WORK, LWORK, rwork(gelsd_scratch), iwork(gelsd_scratch), INFO,
+]);

@@ -1,0 +1,73 @@
+//! Singular value decomposition.
+
+use super::arg::Access::{Consumed, Out};
+use super::arg::*;
+use super::{Group::Svd, Row, long_short, qr_ops};
+use crate::Shape;
+
+const A: Arg = matrix("a", Consumed, |s| s.m, |s| s.n);
+const S: Arg = vector("s", Element::Real, Out, |s| s.m.min(s.n));
+const U: Arg = matrix("u", Out, |s| when(left(s) > 0, s.m), left);
+const VT: Arg = matrix("vt", Out, right, |s| when(right(s) > 0, s.n));
+const LDU: Arg = arg("ldu", Kind::Stride);
+const LDVT: Arg = arg("ldvt", Kind::Stride);
+
+impl Shape {
+    /// An SVD's options as gesvd's `jobu` and `jobvt`, whichever routine it is.
+    pub fn svd_jobs(&self) -> (u8, u8) {
+        match self.flag("jobz") {
+            0 => (self.flag("jobu"), self.flag("jobvt")),
+            b'O' if self.m >= self.n => (b'O', b'A'),
+            b'O' => (b'A', b'O'),
+            job => (job, job),
+        }
+    }
+}
+
+fn count(s: &Shape, job: u8, all: u64) -> u64 {
+    match job {
+        b'A' => all,
+        b'S' => s.m.min(s.n),
+        _ => 0,
+    }
+}
+
+fn left(s: &Shape) -> u64 {
+    count(s, s.svd_jobs().0, s.m)
+}
+
+fn right(s: &Shape) -> u64 {
+    count(s, s.svd_jobs().1, s.n)
+}
+
+fn any_vectors(s: &Shape) -> bool {
+    s.svd_jobs() != (b'N', b'N')
+}
+
+fn ops(s: &Shape) -> f64 {
+    let (long, short) = long_short(s);
+    let values = qr_ops(s) + 2.0 * short * short * short;
+    let long_vectors = (left(s).max(right(s)) as f64).max(short);
+    if any_vectors(s) {
+        values + 4.0 * short * (long * long_vectors + 2.0 * short * short)
+    } else {
+        values
+    }
+}
+
+fn gesdd_rwork(s: &Shape) -> u64 {
+    let (long, short) = (s.m.max(s.n), s.m.min(s.n));
+    short.saturating_mul(7 + when(any_vectors(s), 5 * short + 2 * long))
+}
+
+#[rustfmt::skip]
+pub(super) static GESDD: Row = Row::new(Svd, "gesdd", ops, &[
+    flag("jobz", b"NSAO"), M, N, A, LDA, S, U, LDU, VT, LDVT,
+    WORK, LWORK, rwork(gesdd_rwork), iwork(|s| 8 * s.m.min(s.n)), INFO,
+]).vectors(any_vectors);
+
+#[rustfmt::skip]
+pub(super) static GESVD: Row = Row::new(Svd, "gesvd", ops, &[
+    flag("jobu", b"NSAO"), flag("jobvt", b"NSAO"), M, N, A, LDA, S, U, LDU, VT, LDVT,
+    WORK, LWORK, rwork(|s| 5 * s.m.min(s.n)), INFO,
+]).vectors(any_vectors);
