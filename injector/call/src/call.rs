@@ -1,0 +1,162 @@
+//! A call's arguments, by name.
+
+use gpu_offload_common::table::{Arg, Element, Kind, MAX_ARGS};
+use gpu_offload_common::{Family, Shape};
+
+use crate::{Number, NumberType, View};
+
+/// A valid call in column-major form, whichever form it was made in.
+///
+/// It holds the addresses of the caller's arrays, and is not used once the call has returned.
+/// Asking for an argument that the routine does not have is a bug, and panics.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Call {
+    pub(crate) shape: Shape,
+    pub(crate) wide: bool,
+    pub(crate) values: [Value; MAX_ARGS],
+}
+
+/// One argument. Flags and sizes are in the shape instead.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Value {
+    pub(crate) int: i64,
+    pub(crate) number: Number,
+    pub(crate) address: *mut u8,
+}
+
+impl Call {
+    pub(crate) fn blank(shape: Shape, wide: bool) -> Self {
+        let value = Value {
+            int: 0,
+            number: Number::ZERO,
+            address: std::ptr::null_mut(),
+        };
+        Self {
+            shape,
+            wide,
+            values: [value; MAX_ARGS],
+        }
+    }
+
+    /// Its routine, options and sizes.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Whether its integers have 64 bits.
+    pub fn is_wide(&self) -> bool {
+        self.wide
+    }
+
+    /// Whether the routine has an argument called `name`.
+    pub fn has(&self, name: &str) -> bool {
+        self.shape.routine.position(name).is_some()
+    }
+
+    /// An integer that is not a size, such as `il` or `lwork`.
+    pub fn int(&self, name: &str) -> i64 {
+        self.values[self.find(name).0].int
+    }
+
+    /// A scalar, such as `alpha`.
+    pub fn scalar(&self, name: &str) -> Number {
+        self.values[self.find(name).0].number
+    }
+
+    /// An array, a workspace or `info`. An array has the columns that the caller must provide, but
+    /// where eigenvalues are chosen by value only as many exist as the routine finds.
+    pub fn view(&self, name: &str) -> View {
+        let (index, arg) = self.find(name);
+        self.view_at(index, arg)
+            .unwrap_or_else(|| panic!("{name} is not an array"))
+    }
+
+    /// Every argument that is an array, a workspace or `info`.
+    pub fn views(&self) -> impl Iterator<Item = (&'static Arg, View)> {
+        let args = self.shape.routine.args().enumerate();
+        args.filter_map(|(index, arg)| Some((arg, self.view_at(index, arg)?)))
+    }
+
+    /// Whether LAPACK returns from it at once, or only scales C.
+    pub fn is_trivial(&self) -> bool {
+        self.shape.is_empty() || (self.has("alpha") && self.scalar("alpha") == Number::ZERO)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> (usize, &'static Arg) {
+        let found = self
+            .shape
+            .routine
+            .args()
+            .enumerate()
+            .find(|(_, arg)| arg.name == name);
+        found.unwrap_or_else(|| panic!("{} has no {name}", self.shape.routine))
+    }
+
+    pub(crate) fn number_type(&self, element: Element) -> NumberType {
+        NumberType::of(element, self.shape.routine.precision, self.wide)
+    }
+
+    pub(crate) fn view_at(&self, index: usize, arg: &Arg) -> Option<View> {
+        let following = || self.values[index + 1].int.max(0) as u64;
+        let (element, rows, mut cols, stride) = match arg.kind {
+            Kind::Matrix(a) => (
+                a.element,
+                (a.rows)(&self.shape),
+                (a.cols)(&self.shape),
+                following(),
+            ),
+            Kind::Vector(a) => (a.element, (a.rows)(&self.shape), 1, 0),
+            Kind::Work(element) => (element, following(), 1, 0),
+            Kind::Info => (Element::Int, 1, 1, 0),
+            _ => return None,
+        };
+        if arg.name == "z" && self.shape.flag("range") == b'I' {
+            cols = cols.min((self.int("iu") - self.int("il") + 1).max(0) as u64);
+        }
+        Some(View {
+            address: self.values[index].address,
+            rows: rows as usize,
+            cols: cols as usize,
+            stride: stride.max(rows) as usize,
+            number: self.number_type(element),
+        })
+    }
+
+    /// Whether LAPACK accepts every argument, workspace lengths apart.
+    pub(crate) fn is_valid(&self) -> bool {
+        let n = self.shape.n as i64;
+        let arrays_fit = || {
+            self.shape
+                .routine
+                .args()
+                .enumerate()
+                .all(|(index, arg)| match arg.kind {
+                    Kind::Matrix(array) => {
+                        self.values[index + 1].int >= (array.rows)(&self.shape).max(1) as i64
+                    }
+                    _ => true,
+                })
+        };
+        let range_holds = || match self.shape.flag("range") {
+            b'V' => self.scalar("vl").re < self.scalar("vu").re,
+            b'I' => {
+                (1..=n.max(1)).contains(&self.int("il"))
+                    && (self.int("il").min(n)..=n).contains(&self.int("iu"))
+            }
+            _ => true,
+        };
+        let generalised = matches!(
+            self.shape.routine.family,
+            Family::Sygv | Family::Sygvd | Family::Sygvx
+        );
+        self.shape.is_valid()
+            && arrays_fit()
+            && range_holds()
+            && (!generalised || (1..=3).contains(&self.int("itype")))
+            && self
+                .views()
+                .all(|(_, view)| view.rows == 0 || view.cols == 0 || !view.address.is_null())
+    }
+}

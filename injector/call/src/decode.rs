@@ -1,0 +1,198 @@
+//! From the words that a caller passed to a [`Call`].
+
+use gpu_offload_common::table::{Kind, Size};
+use gpu_offload_common::{Family, Precision, Routine, Shape};
+
+use crate::{Call, NumberType};
+
+const ROW_MAJOR: i32 = 101;
+const COLUMN_MAJOR: i32 = 102;
+
+/// Why arguments make no [`Call`]. Either way they go to the program's own library untouched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It is a workspace query.
+    Query,
+    /// LAPACK rejects an argument.
+    Invalid,
+}
+
+impl Call {
+    /// Decodes the Fortran form. `words` has at least the routine's arguments.
+    ///
+    /// # Safety
+    /// `words` are the arguments of a call of `routine` that is under way, with 64-bit integers if
+    /// `wide`, and the result is not used after that call has returned.
+    pub unsafe fn from_fortran(
+        routine: Routine,
+        wide: bool,
+        words: &[usize],
+    ) -> Result<Self, Refusal> {
+        let mut call = Self::blank(Shape::new(routine, &[], 0, 0, 0), wide);
+        let (mut flags, mut query) = (0, false);
+        for (index, arg) in routine.args().enumerate() {
+            let address = *words.get(index).ok_or(Refusal::Invalid)? as *mut u8;
+            let int = || match (address.is_null(), wide) {
+                (true, _) => Err(Refusal::Invalid),
+                // SAFETY: the table says that this argument is one of the library's integers.
+                (_, true) => Ok(unsafe { address.cast::<i64>().read_unaligned() }),
+                // SAFETY: as above.
+                (_, false) => Ok(unsafe { address.cast::<i32>().read_unaligned() }.into()),
+            };
+            // Options come before the bounds that they make the routine read.
+            let unread = match arg.name {
+                "il" | "iu" => call.shape.flag("range") != b'I',
+                "vl" | "vu" => call.shape.flag("range") != b'V',
+                _ => false,
+            };
+            match arg.kind {
+                Kind::Int | Kind::Scalar(_) if unread => {}
+                Kind::Flag(_) | Kind::Scalar(_) if address.is_null() => {
+                    return Err(Refusal::Invalid);
+                }
+                Kind::Flag(_) => {
+                    // SAFETY: the table says that this argument is a character.
+                    call.shape.flags[flags] = unsafe { *address }.to_ascii_uppercase();
+                    flags += 1;
+                }
+                Kind::Size(size) => call.set_size(size, int()?)?,
+                Kind::Int | Kind::Stride => call.values[index].int = int()?,
+                Kind::WorkLen => {
+                    call.values[index].int = int()?;
+                    query |= call.values[index].int == -1;
+                }
+                Kind::Scalar(element) => {
+                    // SAFETY: the table says that this argument is a number of that type.
+                    call.values[index].number = unsafe { call.number_type(element).read(address) }
+                }
+                _ => call.values[index].address = address,
+            }
+        }
+        if query {
+            Err(Refusal::Query)
+        } else {
+            call.checked()
+        }
+    }
+
+    /// Decodes the CBLAS form. `words` has at least its integer and pointer arguments, the storage
+    /// order first, and `floats` the low halves of the first two vector registers.
+    ///
+    /// # Safety
+    /// As for [`Call::from_fortran`].
+    pub unsafe fn from_cblas(
+        routine: Routine,
+        wide: bool,
+        words: &[usize],
+        floats: [u64; 2],
+    ) -> Result<Self, Refusal> {
+        let mut call = Self::blank(Shape::new(routine, &[], 0, 0, 0), wide);
+        let (mut words, mut floats, mut flags) = (words.iter().copied(), floats.into_iter(), 0);
+        let mut word = || words.next().ok_or(Refusal::Invalid);
+        let int = |word: usize| {
+            if wide {
+                word as i64
+            } else {
+                i64::from(word as i32)
+            }
+        };
+        let order = word()? as i32;
+        for (index, arg) in routine.args().enumerate() {
+            match arg.kind {
+                Kind::Flag(_) => {
+                    call.shape.flags[flags] =
+                        cblas_flag(arg.name, word()? as i32).ok_or(Refusal::Invalid)?;
+                    flags += 1;
+                }
+                Kind::Size(size) => call.set_size(size, int(word()?))?,
+                Kind::Stride => call.values[index].int = int(word()?),
+                Kind::Scalar(element) => {
+                    call.values[index].number = match call.number_type(element) {
+                        real @ NumberType::Float(Precision::S | Precision::D) => {
+                            real.decode(&floats.next().ok_or(Refusal::Invalid)?.to_le_bytes())
+                        }
+                        complex => match word()? {
+                            0 => return Err(Refusal::Invalid),
+                            // SAFETY: CBLAS passes a complex scalar by address.
+                            address => unsafe { complex.read(address as *const u8) },
+                        },
+                    }
+                }
+                _ => call.values[index].address = word()? as *mut u8,
+            }
+        }
+        match order {
+            _ if !call.shape.is_valid() => Err(Refusal::Invalid),
+            COLUMN_MAJOR => call.checked(),
+            ROW_MAJOR => call.transposed().checked(),
+            _ => Err(Refusal::Invalid),
+        }
+    }
+
+    fn set_size(&mut self, size: Size, value: i64) -> Result<(), Refusal> {
+        *match size {
+            Size::M => &mut self.shape.m,
+            Size::N => &mut self.shape.n,
+            Size::K => &mut self.shape.k,
+        } = value.try_into().map_err(|_| Refusal::Invalid)?;
+        Ok(())
+    }
+
+    fn checked(self) -> Result<Self, Refusal> {
+        if self.is_valid() {
+            Ok(self)
+        } else {
+            Err(Refusal::Invalid)
+        }
+    }
+
+    /// The column-major call that computes the transpose of this level-3 call's result from the
+    /// transposes of its operands, which is what row-major arrays are when read by columns.
+    fn transposed(mut self) -> Self {
+        let family = self.shape.routine.family;
+        let toggle = |flag: &mut u8, one, other| *flag = if *flag == one { other } else { one };
+        let [first, second, ..] = &mut self.shape.flags;
+        match family {
+            Family::Gemm => std::mem::swap(first, second),
+            Family::Syrk | Family::Syr2k | Family::Herk | Family::Her2k => {
+                toggle(first, b'L', b'U');
+                toggle(
+                    second,
+                    b'N',
+                    if matches!(family, Family::Syrk | Family::Syr2k) {
+                        b'T'
+                    } else {
+                        b'C'
+                    },
+                );
+            }
+            _ => {
+                toggle(first, b'L', b'R');
+                toggle(second, b'L', b'U');
+            }
+        }
+        if self.has("m") {
+            std::mem::swap(&mut self.shape.m, &mut self.shape.n);
+        }
+        if family == Family::Gemm {
+            let (a, b) = (self.find("a").0, self.find("b").0);
+            self.values.swap(a, b);
+            self.values.swap(a + 1, b + 1);
+        }
+        if family == Family::Her2k {
+            self.values[self.find("alpha").0].number = self.scalar("alpha").conj();
+        }
+        self
+    }
+}
+
+/// Letters are shared between enumerations, so a value must also belong to the right one.
+fn cblas_flag(name: &str, value: i32) -> Option<u8> {
+    let tens = match name {
+        "uplo" => 12,
+        "diag" => 13,
+        "side" => 14,
+        _ => 11,
+    };
+    Shape::cblas_letter(value).filter(|_| value / 10 == tens)
+}

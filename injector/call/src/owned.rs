@@ -1,0 +1,116 @@
+//! Calls with arrays of their own, for calibration and for computing a call twice.
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+
+use gpu_offload_common::Shape;
+use gpu_offload_common::table::{Access, Kind};
+
+use crate::{Call, Number, Provider};
+
+/// A call that owns its arrays, which have no padding.
+#[derive(Debug)]
+pub struct OwnedCall {
+    call: Call,
+    blocks: Vec<Block>,
+}
+
+#[derive(Debug)]
+struct Block(*mut u8, Layout);
+
+impl Block {
+    fn zeroed(bytes: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(bytes.max(1), align_of::<u128>()).ok()?;
+        // SAFETY: the size is not zero.
+        let address = unsafe { alloc_zeroed(layout) };
+        (!address.is_null()).then(|| Self(address, layout))
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: it came from `alloc_zeroed` with this layout.
+        unsafe { dealloc(self.0, self.1) }
+    }
+}
+
+impl OwnedCall {
+    /// A call of `shape` on arrays of zeros, with `alpha` one, `beta` zero and every eigenvalue
+    /// chosen. Its workspaces have one entry. Gives `None` if the shape is invalid or memory is short.
+    pub fn zeroed(shape: Shape, wide: bool) -> Option<Self> {
+        let mut call = Call::blank(shape, wide);
+        for (arg, value) in shape.routine.args().zip(&mut call.values) {
+            value.int = if arg.name == "iu" { shape.n as i64 } else { 1 };
+            value.number = Number::from(match arg.name {
+                "alpha" => 1.0,
+                "rcond" => -1.0,
+                "vl" => -1e30,
+                "vu" => 1e30,
+                _ => 0.0,
+            });
+        }
+        shape.is_valid().then(|| Self::allocate(call))?
+    }
+
+    /// A copy of `original` and of the arrays that it reads. Gives `None` if memory is short.
+    pub fn copy_of(original: &Call) -> Option<Self> {
+        let copy = Self::allocate(*original)?;
+        copy.copy_inputs(original);
+        Some(copy)
+    }
+
+    fn allocate(mut call: Call) -> Option<Self> {
+        let mut blocks = Vec::new();
+        for (index, arg) in call.shape.routine.args().enumerate() {
+            let Some(view) = call.view_at(index, arg) else {
+                continue;
+            };
+            let block = Block::zeroed(
+                view.rows
+                    .checked_mul(view.cols)?
+                    .checked_mul(view.number.bytes())?,
+            )?;
+            call.values[index].address = block.0;
+            blocks.push(block);
+            if matches!(arg.kind, Kind::Matrix(_)) {
+                call.values[index + 1].int = view.rows.max(1) as i64;
+            }
+        }
+        Some(Self { call, blocks })
+    }
+
+    /// The call.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// Copies the arrays that `original`, a call of the same shape, reads.
+    pub fn copy_inputs(&self, original: &Call) {
+        for ((arg, mine), (_, theirs)) in self.call.views().zip(original.views()) {
+            if arg
+                .array()
+                .is_some_and(|array| !matches!(array.access, Access::Out | Access::Scratch))
+            {
+                mine.copy_from(theirs);
+            }
+        }
+    }
+
+    /// Changes a scalar, such as `beta`.
+    pub fn set_scalar(&mut self, name: &str, value: Number) {
+        self.call.values[self.call.find(name).0].number = value;
+    }
+
+    /// Gives it the workspaces that `provider` would like. Gives `None` if that fails.
+    pub fn fit_workspace(&mut self, provider: Provider) -> Option<()> {
+        for (name, best) in self.call.query(provider)?.0 {
+            // A length held in 32-bit floating point may have been rounded down.
+            let length = (best.re * (1.0 + f64::from(f32::EPSILON))).ceil().max(1.0) as usize;
+            let block = Block::zeroed(length.checked_mul(self.call.view(name).number.bytes())?)?;
+            let index = self.call.find(name).0;
+            self.call.values[index].address = block.0;
+            self.call.values[index + 1].int = length as i64;
+            self.blocks.push(block);
+        }
+        Some(())
+    }
+}
