@@ -1,0 +1,88 @@
+//! The columns: their names and types, and where each takes its values from.
+
+use crate::{Call, Library, Process, Reach, Summary, VERSION};
+
+/// A call with the parts of the summary that its row repeats.
+pub(crate) struct Row<'a> {
+    pub call: &'a Call,
+    pub routine: &'a str,
+    pub process: &'a Process,
+    pub library: &'a Library,
+    pub summary: &'a Summary,
+}
+
+/// A column's type, and its value in a row.
+#[derive(Clone, Copy)]
+pub(crate) enum Value {
+    /// Nanoseconds of Unix time, stored as microseconds because Spark reads nothing finer.
+    Time(fn(&Row) -> i64),
+    Int(fn(&Row) -> u64),
+    Float(fn(&Row) -> f64),
+    Bool(fn(&Row) -> bool),
+    Text(for<'a> fn(&Row<'a>) -> &'a [u8]),
+}
+
+macro_rules! columns {
+    ($($id:ident $name:literal $kind:ident $get:expr;)+) => {
+        /// A column of a trace.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Column {
+            $($id,)+
+        }
+
+        impl Column {
+            pub const ALL: &[Self] = &[$(Self::$id,)+];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$id => $name,)+
+                }
+            }
+
+            pub const fn value(self) -> Value {
+                match self {
+                    $(Self::$id => Value::$kind($get),)+
+                }
+            }
+        }
+    };
+}
+
+columns! {
+    Start "start" Time |r| r.call.start_ns;
+    Duration "duration_ns" Int |r| r.call.duration_ns;
+    Count "count" Int |r| r.call.count;
+    Pid "pid" Int |r| r.process.pid.into();
+    Tid "tid" Int |r| r.call.tid.into();
+    Routine "routine" Text |r| r.routine.as_bytes();
+    M "m" Int |r| r.call.shape.m;
+    N "n" Int |r| r.call.shape.n;
+    K "k" Int |r| r.call.shape.k;
+    Depth "depth" Int |r| r.call.depth.into();
+    Flags "flags" Text |r| r.call.shape.letters();
+    Library "library" Text |r| r.library.path.as_bytes();
+    Preloadable "preloadable" Bool |r| r.call.reach == Reach::Preload;
+    Reach "reach" Text |r| r.call.reach.key().as_bytes();
+    Cut "cut" Text |r| r.call.cut.key().as_bytes();
+    Weight "weight" Float |r| r.call.weight;
+    Error "error_ns" Int |r| r.call.error_ns;
+    Program "program" Text |r| r.process.program.as_bytes();
+    Script "script" Text |r| r.process.script.as_deref().unwrap_or_default().as_bytes();
+    CommandHash "command_hash" Text |r| r.process.command_hash.as_bytes();
+    Ppid "ppid" Int |r| r.process.ppid.into();
+    Forked "forked" Bool |r| r.process.forked;
+    Cpus "cpus" Float |r| r.process.cpus;
+    ProcessStart "process_start" Time |r| r.process.start_ns;
+    ProcessWall "process_wall_ns" Int |r| r.process.wall_ns;
+    ProcessCpu "process_cpu_ns" Int |r| r.process.cpu_ns;
+    Unattributed "process_unattributed_ns" Int |r| r.process.unattributed_ns;
+    TraceStart "trace_start" Time |r| r.summary.start_ns;
+    TraceWall "trace_wall_ns" Int |r| r.summary.wall_ns;
+    LostCalls "trace_lost_calls" Int |r| r.summary.lost.calls();
+    Version "format_version" Int |_| VERSION.into();
+}
+
+impl Column {
+    /// The columns without which a file is no trace.
+    pub const REQUIRED: &[Self] = Self::ALL.split_at(Self::Depth as usize + 1).0;
+}

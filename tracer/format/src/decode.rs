@@ -1,0 +1,277 @@
+//! Reading columns in batches, whatever types a rewriting tool has given them.
+
+use std::collections::HashMap;
+use std::fs::File;
+
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
+use parquet::data_type::{ByteArray, DataType};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::schema::types::ColumnDescriptor;
+
+use crate::columns::{Column, Value};
+
+const BATCH_ROWS: usize = 4096;
+/// Stands for a null, and for every value of an absent column.
+const NULL: i64 = i64::MIN;
+
+/// Why rows could not be read.
+pub(crate) enum Fault {
+    Parquet(ParquetError),
+    /// The column has a type that cannot hold its values.
+    Type(Column),
+    /// The column has a null, or a value out of its range.
+    Value(Column),
+    Newer(u64),
+}
+
+impl From<ParquetError> for Fault {
+    fn from(error: ParquetError) -> Self {
+        Self::Parquet(error)
+    }
+}
+
+/// Some rows of some columns. A cell is an integer, a float's bits, or the number of a text.
+pub(crate) struct Batch {
+    pub rows: usize,
+    cells: Vec<Vec<i64>>,
+    texts: Vec<Texts>,
+}
+
+impl Batch {
+    fn cell(&self, column: Column, row: usize) -> Option<i64> {
+        self.cells[column as usize]
+            .get(row)
+            .copied()
+            .filter(|&cell| cell != NULL)
+    }
+
+    pub fn optional<T: TryFrom<i64>>(
+        &self,
+        column: Column,
+        row: usize,
+    ) -> Result<Option<T>, Fault> {
+        let cell = self.cell(column, row);
+        cell.map(T::try_from)
+            .transpose()
+            .map_err(|_| Fault::Value(column))
+    }
+
+    pub fn or_zero<T: TryFrom<i64> + Default>(
+        &self,
+        column: Column,
+        row: usize,
+    ) -> Result<T, Fault> {
+        Ok(self.optional(column, row)?.unwrap_or_default())
+    }
+
+    pub fn required<T: TryFrom<i64>>(&self, column: Column, row: usize) -> Result<T, Fault> {
+        self.optional(column, row)?.ok_or(Fault::Value(column))
+    }
+
+    pub fn float(&self, column: Column, row: usize) -> Option<f64> {
+        self.cell(column, row)
+            .map(|bits| f64::from_bits(bits as u64))
+    }
+
+    /// The number of a text cell's value. The empty text, and a null, have number 0.
+    pub fn text_number(&self, column: Column, row: usize) -> usize {
+        self.cell(column, row).unwrap_or(0) as usize
+    }
+
+    /// The distinct values of a text column in this batch and those before, by number.
+    pub fn texts(&self, column: Column) -> &[String] {
+        &self.texts[column as usize].values
+    }
+
+    pub fn text(&self, column: Column, row: usize) -> &str {
+        &self.texts(column)[self.text_number(column, row)]
+    }
+}
+
+/// The place of a column in a file.
+pub(crate) fn find(file: &SerializedFileReader<File>, column: Column) -> Option<usize> {
+    let leaves = file.metadata().file_metadata().schema_descr().columns();
+    leaves
+        .iter()
+        .position(|leaf| leaf.path().parts() == [column.name()] && leaf.max_rep_level() == 0)
+}
+
+/// Hands `each` all rows of those `columns` that the file has.
+pub(crate) fn scan(
+    file: &SerializedFileReader<File>,
+    columns: &[Column],
+    mut each: impl FnMut(&Batch) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let schema = file.metadata().file_metadata().schema_descr();
+    let present: Vec<_> = columns
+        .iter()
+        .filter_map(|&c| Some((c, find(file, c)?)))
+        .collect();
+    let mut batch = Batch {
+        rows: 0,
+        cells: vec![Vec::new(); Column::ALL.len()],
+        texts: Column::ALL.iter().map(|_| Texts::new()).collect(),
+    };
+    for index in 0..file.num_row_groups() {
+        let group = file.get_row_group(index)?;
+        let readers = present
+            .iter()
+            .map(|&(_, place)| group.get_column_reader(place));
+        let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
+        let mut left = usize::try_from(group.metadata().num_rows()).unwrap_or(0);
+        while left > 0 {
+            batch.rows = left.min(BATCH_ROWS);
+            left -= batch.rows;
+            for (&(column, place), reader) in present.iter().zip(&mut readers) {
+                read_column(reader, &schema.columns()[place], column, &mut batch)?;
+            }
+            each(&batch)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_column(
+    reader: &mut ColumnReader,
+    leaf: &ColumnDescriptor,
+    column: Column,
+    batch: &mut Batch,
+) -> Result<(), Fault> {
+    let mut out = Cells {
+        cells: &mut batch.cells[column as usize],
+        rows: batch.rows,
+        leaf,
+    };
+    let value = column.value();
+    let scale = if matches!(value, Value::Time(_)) {
+        nanoseconds_per_tick(leaf)
+    } else {
+        1
+    };
+    let from_int = |int: i64| match value {
+        Value::Float(_) => (int as f64).to_bits() as i64,
+        _ => int.saturating_mul(scale),
+    };
+    let from_float = |float: f64| match value {
+        _ if float.is_nan() => NULL,
+        Value::Float(_) => float.to_bits() as i64,
+        _ => float.round() as i64,
+    };
+    match (reader, value) {
+        (ColumnReader::ByteArrayColumnReader(reader), Value::Text(_)) => {
+            let texts = &mut batch.texts[column as usize];
+            texts.seen_at.fill(Default::default());
+            out.fill(reader, |text| texts.number(text))
+        }
+        // A column of nothing but nulls loses its type on the way through some tools.
+        (ColumnReader::Int32ColumnReader(reader), Value::Text(_)) => {
+            out.fill(reader, |_| 0)?;
+            let all_null = out.cells.iter().all(|&cell| cell == NULL);
+            if all_null {
+                Ok(())
+            } else {
+                Err(Fault::Type(column))
+            }
+        }
+        (_, Value::Text(_)) => Err(Fault::Type(column)),
+        _ if leaf.type_scale() > 0 => Err(Fault::Type(column)),
+        (ColumnReader::Int64ColumnReader(reader), _) => out.fill(reader, |&v| from_int(v)),
+        (ColumnReader::Int96ColumnReader(reader), Value::Time(_)) => {
+            out.fill(reader, |v| v.to_nanos())
+        }
+        (_, Value::Time(_)) => Err(Fault::Type(column)),
+        (ColumnReader::Int32ColumnReader(reader), _) => out.fill(reader, |&v| from_int(v.into())),
+        (ColumnReader::BoolColumnReader(reader), _) => out.fill(reader, |&v| from_int(v.into())),
+        (ColumnReader::DoubleColumnReader(reader), _) => out.fill(reader, |&v| from_float(v)),
+        (ColumnReader::FloatColumnReader(reader), _) => out.fill(reader, |&v| from_float(v.into())),
+        _ => Err(Fault::Type(column)),
+    }
+}
+
+/// A plain integer is taken to be nanoseconds.
+fn nanoseconds_per_tick(leaf: &ColumnDescriptor) -> i64 {
+    match (leaf.logical_type_ref(), leaf.converted_type()) {
+        (Some(LogicalType::Timestamp(time)), _) => match time.unit {
+            TimeUnit::MILLIS => 1_000_000,
+            TimeUnit::MICROS => 1000,
+            TimeUnit::NANOS => 1,
+        },
+        (_, ConvertedType::TIMESTAMP_MILLIS) => 1_000_000,
+        (_, ConvertedType::TIMESTAMP_MICROS) => 1000,
+        _ => 1,
+    }
+}
+
+struct Cells<'a> {
+    cells: &'a mut Vec<i64>,
+    rows: usize,
+    leaf: &'a ColumnDescriptor,
+}
+
+impl Cells<'_> {
+    fn fill<T: DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        convert: impl FnMut(&T::T) -> i64,
+    ) -> Result<(), Fault> {
+        let (mut levels, mut values) = (Vec::new(), Vec::with_capacity(self.rows));
+        let (rows, ..) = reader.read_records(self.rows, Some(&mut levels), None, &mut values)?;
+        if rows != self.rows {
+            return Err(ParquetError::EOF("a column has too few values".into()).into());
+        }
+        let complete = values.len() == rows;
+        let mut values = values.iter().map(convert);
+        self.cells.clear();
+        if complete {
+            self.cells.extend(values);
+        } else {
+            let present = self.leaf.max_def_level();
+            let cell = |&level| {
+                (level == present)
+                    .then(|| values.next())
+                    .flatten()
+                    .unwrap_or(NULL)
+            };
+            self.cells.extend(levels.iter().map(cell));
+        }
+        Ok(())
+    }
+}
+
+/// Numbers the distinct values of a column.
+struct Texts {
+    values: Vec<String>,
+    numbers: HashMap<Vec<u8>, i64>,
+    /// Values from one dictionary entry share an address, which saves hashing them. An address
+    /// means nothing beyond its batch.
+    seen_at: [((usize, usize), i64); 251],
+}
+
+impl Texts {
+    fn new() -> Self {
+        Self {
+            values: vec![String::new()],
+            numbers: HashMap::from([(Vec::new(), 0)]),
+            seen_at: [Default::default(); _],
+        }
+    }
+
+    fn number(&mut self, text: &ByteArray) -> i64 {
+        let bytes = text.data();
+        let place = (bytes.as_ptr().addr(), bytes.len());
+        let slot = &mut self.seen_at[place.0 % self.seen_at.len()];
+        if slot.0 != place {
+            let number = self.numbers.get(bytes).copied().unwrap_or_else(|| {
+                let number = self.values.len() as i64;
+                self.values
+                    .push(String::from_utf8_lossy(bytes).into_owned());
+                self.numbers.insert(bytes.to_vec(), number);
+                number
+            });
+            *slot = (place, number);
+        }
+        slot.1
+    }
+}

@@ -1,0 +1,30 @@
+//! The trace: a Parquet file with a row for each [`Call`] and a [`Summary`] in its footer.
+//!
+//! Tools that rewrite a Parquet file drop its footer, so each row repeats what an estimate needs
+//! of the summary, and the [`Reader`] rebuilds it from there. `docs/trace-format.md` lists the
+//! columns.
+
+#![forbid(unsafe_code)]
+
+mod call;
+mod columns;
+mod decode;
+mod encode;
+mod read;
+mod recover;
+mod summary;
+mod tail;
+mod write;
+
+pub use call::{Call, Cut, Reach};
+pub use read::Reader;
+pub use summary::{Library, Lost, Process, Source, Summary};
+pub use write::Writer;
+
+/// The version of the format that is written, and the newest that is read.
+pub const VERSION: u32 = 1;
+
+/// The footer's key for the summary.
+const FOOTER_KEY: &str = "gpu_offload";
+/// How the footer's `created_by` begins in a file that no other tool has rewritten.
+const CREATOR: &str = "gpu-offload";

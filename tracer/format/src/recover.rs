@@ -1,0 +1,174 @@
+//! Rebuilding the summary of a trace that another tool has rewritten.
+
+use std::collections::HashMap;
+use std::fs::File;
+
+use parquet::file::reader::SerializedFileReader;
+
+use crate::columns::Column::{self, *};
+use crate::decode::{Batch, Fault, scan};
+use crate::{Process, Summary, VERSION};
+
+#[rustfmt::skip]
+const COLUMNS: &[Column] = &[
+    Start, Duration, Pid, Library, Program, Script, CommandHash, Ppid, Forked, Cpus, ProcessStart,
+    ProcessWall, ProcessCpu, Unattributed, TraceStart, TraceWall, LostCalls, Version,
+];
+
+/// Finds the process of a row.
+pub(crate) struct Processes {
+    by_start: HashMap<(u32, Option<i64>), u32>,
+    last: Option<((u32, Option<i64>), u32)>,
+}
+
+impl Processes {
+    pub fn of(summary: &Summary) -> Self {
+        let mut by_start = HashMap::new();
+        for (process, place) in summary.processes.iter().zip(0..) {
+            by_start.insert(
+                (process.pid, Some(process.start_ns.div_euclid(1000))),
+                place,
+            );
+            by_start.insert((process.pid, None), place);
+        }
+        Self {
+            by_start,
+            last: None,
+        }
+    }
+
+    fn key(batch: &Batch, row: usize) -> Result<(u32, Option<i64>), Fault> {
+        let start_ns: Option<i64> = batch.optional(ProcessStart, row)?;
+        Ok((
+            batch.required(Pid, row)?,
+            start_ns.map(|ns| ns.div_euclid(1000)),
+        ))
+    }
+
+    pub fn find(&mut self, batch: &Batch, row: usize) -> Result<Option<u32>, Fault> {
+        let key = Self::key(batch, row)?;
+        if self.last.is_none_or(|(last, _)| last != key) {
+            self.last = self.by_start.get(&key).map(|&place| (key, place));
+        }
+        Ok(self.last.map(|(_, place)| place))
+    }
+}
+
+/// A stretch of time that grows to cover others.
+#[derive(Clone, Copy)]
+struct Span(i64, i64);
+
+impl Span {
+    const EMPTY: Self = Self(i64::MAX, i64::MIN);
+
+    fn cover(&mut self, start_ns: i64, length_ns: u64) {
+        *self = Self(
+            self.0.min(start_ns),
+            self.1.max(start_ns.saturating_add_unsigned(length_ns)),
+        );
+    }
+
+    fn start_and_length(self) -> (i64, u64) {
+        if self.0 > self.1 {
+            (0, 0)
+        } else {
+            (self.0, self.1.abs_diff(self.0))
+        }
+    }
+}
+
+/// Adds to `summary` what the rows mention and it lacks. The totals in a row are those at the time
+/// of writing, so the largest is the best.
+pub(crate) fn recover(
+    file: &SerializedFileReader<File>,
+    summary: &mut Summary,
+) -> Result<Processes, Fault> {
+    let listed = summary.processes.len();
+    let mut processes = Processes::of(summary);
+    let mut spans = Vec::new();
+    let mut whole = Span::EMPTY;
+    let (mut unnamed_library, mut lost) = (false, 0);
+    if summary.wall_ns > 0 {
+        whole.cover(summary.start_ns, summary.wall_ns);
+    }
+    scan(file, COLUMNS, |batch| {
+        for row in 0..batch.rows {
+            let version: u64 = batch.or_zero(Version, row)?;
+            if version > VERSION.into() {
+                return Err(Fault::Newer(version));
+            }
+            let place = if let Some(place) = processes.find(batch, row)? {
+                place as usize
+            } else {
+                let place = summary.processes.len();
+                processes
+                    .by_start
+                    .insert(Processes::key(batch, row)?, place as u32);
+                summary.processes.push(process_of(batch, row)?);
+                spans.push(Span::EMPTY);
+                place
+            };
+            unnamed_library |= batch.text_number(Library, row) == 0;
+            let Some(span) = place.checked_sub(listed).map(|place| &mut spans[place]) else {
+                continue;
+            };
+            match (
+                batch.optional(ProcessStart, row)?,
+                batch.optional(ProcessWall, row)?,
+            ) {
+                (Some(start_ns), Some(wall_ns)) => span.cover(start_ns, wall_ns),
+                _ => span.cover(batch.required(Start, row)?, batch.required(Duration, row)?),
+            }
+            if let Some(start_ns) = batch.optional(TraceStart, row)? {
+                whole.cover(start_ns, batch.or_zero(TraceWall, row)?);
+            }
+            let process = &mut summary.processes[place];
+            process.cpu_ns = process.cpu_ns.max(batch.or_zero(ProcessCpu, row)?);
+            process.unattributed_ns = process
+                .unattributed_ns
+                .max(batch.or_zero(Unattributed, row)?);
+            lost = batch.or_zero::<u64>(LostCalls, row)?.max(lost);
+        }
+        for path in &batch.texts(Library)[usize::from(!unnamed_library)..] {
+            if !summary
+                .libraries
+                .iter()
+                .any(|library| library.path == *path)
+            {
+                summary.libraries.push(crate::Library {
+                    path: path.clone(),
+                    cpu_ns: 0,
+                });
+            }
+        }
+        Ok(())
+    })?;
+    for (process, span) in summary.processes[listed..].iter_mut().zip(spans) {
+        (process.start_ns, process.wall_ns) = span.start_and_length();
+        whole.cover(process.start_ns, process.wall_ns);
+        summary.cpu_ns = summary.cpu_ns.saturating_add(process.cpu_ns);
+    }
+    (summary.start_ns, summary.wall_ns) = whole.start_and_length();
+    summary.lost.other = summary
+        .lost
+        .other
+        .saturating_add(lost.saturating_sub(summary.lost.calls()));
+    Ok(processes)
+}
+
+fn process_of(batch: &Batch, row: usize) -> Result<Process, Fault> {
+    let text = |column| batch.text(column, row).to_owned();
+    Ok(Process {
+        pid: batch.required(Pid, row)?,
+        ppid: batch.or_zero(Ppid, row)?,
+        program: text(Program),
+        script: Some(text(Script)).filter(|script| !script.is_empty()),
+        command_hash: text(CommandHash),
+        forked: batch.or_zero::<u8>(Forked, row)? != 0,
+        cpus: batch
+            .float(Cpus, row)
+            .filter(|cpus| cpus.is_finite() && *cpus > 0.0)
+            .unwrap_or(0.0),
+        ..Process::default()
+    })
+}
