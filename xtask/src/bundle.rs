@@ -1,0 +1,70 @@
+//! One archive that runs the GPU tests and benchmarks on a machine with no Rust.
+
+use std::path::Path;
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::project::Project;
+
+const NAME: &str = "gpu-offload-bundle";
+
+/// What Debian's test programs need beyond a BLAS and a LAPACK.
+const LIBRARIES: [&str; 3] = ["libtmglib.so.3", "libgfortran.so.5", "libquadmath.so.0"];
+
+pub fn pack(project: &Project) -> Result<()> {
+    let sh = &project.shell;
+    let staging = sh.create_temp_dir()?;
+    let top = staging.path().join(NAME);
+    let system = project.system_libraries()?;
+
+    let is_product = |name: &str| match name.split_once('.') {
+        None => name.starts_with("gpu-offload"),
+        Some((_, extension)) => extension == "so",
+    };
+    copy_files(project, &project.binaries(), &top.join("bin"), is_product)?;
+    copy_files(project, &system, &top.join("lib"), |name| {
+        LIBRARIES.contains(&name)
+    })?;
+    for suite in ["blas", "lapack"] {
+        let to = top.join("lapack-tests").join(suite);
+        copy_files(project, &system.join(suite), &to, |name| {
+            !name.starts_with("lib")
+        })?;
+    }
+    sh.copy_file("xtask/bundle-run.sh", top.join("run"))?;
+    cmd!(sh, "cp -r tests LICENSE-APACHE LICENSE-MIT {top}").run()?;
+
+    let archive = format!("target/{NAME}.tar.gz");
+    let staging = staging.path();
+    let options = [
+        "--owner=0",
+        "--group=0",
+        "--exclude=__pycache__",
+        "--exclude=.*_cache",
+    ];
+    sh.create_dir("target")?;
+    cmd!(sh, "tar -czf {archive} {options...} -C {staging} {NAME}").run()?;
+    let mebibytes = sh.current_dir().join(&archive).metadata()?.len() as f64 / f64::from(1 << 20);
+    println!(
+        "{archive}: {mebibytes:.1} MiB. On the GPU machine: tar xf {NAME}.tar.gz && {NAME}/run"
+    );
+    Ok(())
+}
+
+/// Copies the files of `from` whose names are `wanted`, following symbolic links.
+fn copy_files(
+    project: &Project,
+    from: &Path,
+    to: &Path,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<()> {
+    project.shell.create_dir(to)?;
+    for path in project.shell.read_dir(from)? {
+        let name = path.file_name().and_then(|name| name.to_str());
+        if path.is_file() && name.is_some_and(&wanted) {
+            project.shell.copy_file(&path, to)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! The checkout, and ways to run commands in it.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+/// A shell whose working directory is the top of the checkout.
+pub struct Project {
+    pub shell: Shell,
+    is_root: bool,
+}
+
+impl Project {
+    pub fn open() -> Result<Self> {
+        let shell = Shell::new()?;
+        let top = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
+        shell.change_dir(top.context("xtask is not inside the checkout")?);
+        let is_root = std::fs::metadata("/proc/self")?.uid() == 0;
+        Ok(Self { shell, is_root })
+    }
+
+    /// Where cargo leaves the release binaries.
+    pub fn binaries(&self) -> PathBuf {
+        let target = self.shell.var_os("CARGO_TARGET_DIR");
+        let target = target.unwrap_or_else(|| "target".into());
+        self.shell.current_dir().join(target).join("release")
+    }
+
+    /// The prefix of a pip or conda environment.
+    pub fn environment(&self, name: &str) -> PathBuf {
+        self.shell.current_dir().join("target/envs").join(name)
+    }
+
+    /// A program of the main Python environment.
+    pub fn python_tool(&self, name: &str) -> String {
+        format!("{}/bin/{name}", self.environment("main").display())
+    }
+
+    /// `program`, through sudo unless this is root already.
+    pub fn as_root(&self, program: impl AsRef<OsStr>) -> Cmd<'_> {
+        if self.is_root {
+            self.shell.cmd(program.as_ref())
+        } else {
+            self.shell.cmd("sudo").arg(program)
+        }
+    }
+
+    /// Python, set up to import `tests/support` and to find the binaries.
+    pub fn python(&self, needs_root: bool) -> Cmd<'_> {
+        let env = if needs_root {
+            self.as_root("env")
+        } else {
+            self.shell.cmd("env")
+        };
+        // The tracer hands its command and its output to the user who called sudo, who cannot
+        // enter root's temporary folders.
+        let env = env.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]);
+        let kept = ["PATH", "GPU_OFFLOAD_NO_SKIP"]
+            .into_iter()
+            .filter_map(|name| Some(format!("{name}={}", self.shell.var(name).ok()?)));
+        env.args(kept)
+            .arg(format!("GPU_OFFLOAD_BIN_DIR={}", self.binaries().display()))
+            .arg(format!(
+                "PYTHONPATH={}/tests",
+                self.shell.current_dir().display()
+            ))
+            // Root must leave no files of its own in the user's checkout.
+            .args((needs_root && !self.is_root).then_some("PYTHONDONTWRITEBYTECODE=1"))
+            .arg(self.python_tool("python"))
+    }
+
+    /// Whether `program` is on PATH.
+    pub fn has(&self, program: &str) -> bool {
+        let path = self.shell.var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    }
+
+    /// Debian's folder for this machine's libraries.
+    pub fn system_libraries(&self) -> Result<PathBuf> {
+        let triplet = cmd!(self.shell, "gcc -print-multiarch").read()?;
+        Ok(Path::new("/usr/lib").join(triplet))
+    }
+}

@@ -1,0 +1,214 @@
+//! Installs what a task needs. Every step first looks whether it has been done.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use xshell::cmd;
+
+use crate::project::Project;
+
+/// The newest release that links against the LLVM inside Rust 1.95.
+const BPF_LINKER: &str = "0.10.4";
+
+/// Conda-forge environments, for the libraries that neither Debian nor PyPI has.
+const CONDA: [(&str, &[&str]); 2] = [
+    (
+        "mkl",
+        &["python=3.12", "numpy=2.5", "mkl=2026", "libblas=*=*mkl"],
+    ),
+    ("julia", &["julia=1.12"]),
+];
+
+/// What is about to be done.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Build,
+    Bundle,
+    Python,
+    Benchmarks,
+    Tests,
+}
+
+impl Need {
+    fn debian_packages(self) -> Vec<&'static str> {
+        const PYTHON: &[&str] = &["python3", "python3-venv"];
+        const BLAS: &[&str] = &["libopenblas-dev", "gfortran"];
+        const SUITES: &[&str] = &["libblas-test", "liblapack-test"];
+        const OTHER_BLAS: &[&str] = &["libblas3", "liblapack3", "libblis4-openmp"];
+        const PROGRAMS: &[&str] = &["r-base-core", "octave", "liblapacke-dev"];
+        let groups: &[&[&str]] = match self {
+            Need::Build => &[],
+            Need::Bundle => &[BLAS, SUITES],
+            Need::Python => &[PYTHON],
+            Need::Benchmarks => &[PYTHON, BLAS, &["bpftrace"]],
+            Need::Tests => &[PYTHON, BLAS, SUITES, OTHER_BLAS, PROGRAMS],
+        };
+        [&["build-essential"], groups.concat().as_slice()].concat()
+    }
+}
+
+pub fn install(project: &Project, need: Need) -> Result<()> {
+    // Compiling the linker takes processors and the rest mostly the network, so they overlap.
+    std::thread::scope(|scope| {
+        let toolchain = scope.spawn(|| ebpf_toolchain(&Project::open()?));
+        packages(project, need)?;
+        toolchain
+            .join()
+            .map_err(|_| anyhow!("installing the eBPF toolchain panicked"))?
+    })
+}
+
+fn packages(project: &Project, need: Need) -> Result<()> {
+    debian(project, &need.debian_packages())?;
+    if matches!(need, Need::Python | Need::Benchmarks | Need::Tests) {
+        if python_minor_version(project)? < 11 {
+            bail!(
+                "python3 is older than 3.11, which the pinned NumPy needs\n\
+                 put a newer python3 first on PATH"
+            );
+        }
+        pip_environment(project, "main")?;
+    }
+    if need != Need::Tests {
+        return Ok(());
+    }
+    if python_minor_version(project)? <= 12 {
+        pip_environment(project, "numpy1")?;
+    } else {
+        eprintln!("NumPy 1.26 has no wheels for Python above 3.12: its tests will be skipped");
+    }
+    for (name, specs) in CONDA {
+        conda_environment(project, name, specs)?;
+    }
+    Ok(())
+}
+
+fn debian(project: &Project, packages: &[&str]) -> Result<()> {
+    if !project.has("apt-get") {
+        eprintln!(
+            "This system has no apt. Install its versions of: {}",
+            packages.join(" ")
+        );
+        return Ok(());
+    }
+    let is_installed = |package: &&str| {
+        let format = "${db:Status-Status}";
+        let query = cmd!(
+            project.shell,
+            "dpkg-query --show --showformat {format} {package}"
+        );
+        query
+            .ignore_stderr()
+            .read()
+            .is_ok_and(|status| status.starts_with("installed"))
+    };
+    let missing: Vec<_> = packages
+        .iter()
+        .filter(|package| !is_installed(package))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt = || {
+        project
+            .as_root("env")
+            .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
+    };
+    // One unreachable third-party source fails the update, and need not fail the installation.
+    apt().arg("update").ignore_status().run()?;
+    let install = apt()
+        .args(["install", "--yes", "--no-install-recommends"])
+        .args(missing);
+    Ok(install.ignore_stdout().run()?)
+}
+
+fn ebpf_toolchain(project: &Project) -> Result<()> {
+    let sh = &project.shell;
+    rust_source(project)?;
+    if !project.has("bpf-linker") {
+        cmd!(
+            sh,
+            "cargo install --quiet --locked bpf-linker --version {BPF_LINKER}"
+        )
+        .run()?;
+    }
+    Ok(())
+}
+
+/// The kernel program's target has no prebuilt `core`, so it is built from Rust's source.
+fn rust_source(project: &Project) -> Result<()> {
+    const PLACE: &str = "lib/rustlib/src/rust";
+    let sh = &project.shell;
+    let sysroot = cmd!(sh, "rustc --print sysroot").read()?;
+    let source = Path::new(&sysroot).join(PLACE);
+    if source.exists() || cmd!(sh, "rustup component add rust-src").run().is_ok() {
+        return Ok(());
+    }
+    if !project.has("micromamba") {
+        bail!(
+            "Rust's source is not in {}\ninstall the rust-src component",
+            source.display()
+        );
+    }
+    eprintln!("rustup could not add rust-src: taking it from conda-forge");
+    let banner = cmd!(sh, "rustc --version").read()?;
+    let version = banner.split(' ').nth(1).context("rustc gave no version")?;
+    let prefix = Path::new(&sysroot).join("rust-src");
+    cmd!(
+        sh,
+        "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={version}"
+    )
+    .run()?;
+    sh.create_dir(source.with_file_name(""))?;
+    Ok(cmd!(sh, "ln -sfn {prefix}/{PLACE} {source}").run()?)
+}
+
+fn python_minor_version(project: &Project) -> Result<u32> {
+    let script = "import sys; print(sys.version_info.minor)";
+    Ok(cmd!(project.shell, "python3 -c {script}").read()?.parse()?)
+}
+
+fn pip_environment(project: &Project, name: &str) -> Result<()> {
+    let sh = &project.shell;
+    let requirements = format!("tests/envs/{name}.txt");
+    once(project, name, &sh.read_file(&requirements)?, |prefix| {
+        cmd!(sh, "python3 -m venv {prefix}").run()?;
+        Ok(cmd!(
+            sh,
+            "{prefix}/bin/pip install --quiet --requirement {requirements}"
+        )
+        .run()?)
+    })
+}
+
+fn conda_environment(project: &Project, name: &str, specs: &[&str]) -> Result<()> {
+    if !project.has("micromamba") {
+        eprintln!("micromamba is not on PATH: the tests that need {name} will be skipped");
+        return Ok(());
+    }
+    once(project, name, &specs.join(" "), |prefix| {
+        let sh = &project.shell;
+        sh.remove_path(prefix)?;
+        Ok(cmd!(
+            sh,
+            "micromamba create -qy -p {prefix} -c conda-forge {specs...}"
+        )
+        .run()?)
+    })
+}
+
+/// Runs `make` unless the environment `name` was completed from the same `recipe`.
+fn once(
+    project: &Project,
+    name: &str,
+    recipe: &str,
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let prefix = project.environment(name);
+    let stamp = prefix.join(".recipe");
+    if project.shell.read_file(&stamp).ok().as_deref() != Some(recipe) {
+        make(&prefix)?;
+        project.shell.write_file(&stamp, recipe)?;
+    }
+    Ok(())
+}
