@@ -1,0 +1,140 @@
+//! `gpu-offload estimate`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::Args;
+use gpu_offload_common::Problem;
+use gpu_offload_common::policy::Level;
+use gpu_offload_common::profile::{Profile, Source};
+use gpu_offload_common::verdict::Verdict;
+use gpu_offload_estimate::{Estimate, Workload, render};
+
+use crate::{machine, output};
+
+static READING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Args, Default)]
+pub struct Options {
+    /// Traces, or folders of them. Several are put on one timeline
+    #[arg(value_name = "TRACE_OR_DIR", required = true)]
+    pub traces: Vec<PathBuf>,
+    /// A built-in profile or a profile's file. Repeat it, or use commas, to compare GPUs; `all`
+    /// stands for every built-in one [default: this machine's calibration, else a built-in one]
+    #[arg(long, value_name = "NAME")]
+    pub gpu: Vec<String>,
+    /// From 1 (only sure, large wins) to 10 (borderline calls too)
+    #[arg(long, value_name = "N", default_value_t)]
+    pub level: Level,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Do not store the verdict for `gpu-offload run`
+    #[arg(long)]
+    pub no_store: bool,
+}
+
+/// Whether a trace is being decoded.
+pub fn is_reading() -> bool {
+    READING.load(Ordering::Relaxed)
+}
+
+pub fn run(options: &Options) -> Result<(), Problem> {
+    let mut profiles = named_profiles(&options.gpu)?.into_iter();
+    let (profile, source) = profiles.next().map_or_else(machine::profile, Ok)?;
+    READING.store(true, Ordering::Relaxed);
+    let workload = Workload::read(&options.traces);
+    READING.store(false, Ordering::Relaxed);
+    let workload = workload?;
+
+    let mut estimate = Estimate::new(&workload, &profile, &source, options.level);
+    for (other, source) in profiles {
+        estimate.compare(&workload, &other, &source);
+    }
+    if let Some(why) = machine::staleness(&profile, &source) {
+        estimate
+            .notes
+            .push(format!("Run `gpu-offload calibrate`, for {why}."));
+    }
+    if !options.no_store && (options.gpu.is_empty() || describes_this_machine(&profile)) {
+        let note = store(&estimate, &workload, &profile);
+        estimate.notes.extend(note);
+    }
+
+    if let Some(path) = &options.html {
+        write_page(path, &render::html(&estimate, &workload, &profile))?;
+    }
+    if options.json {
+        output::print_json(&estimate)
+    } else {
+        output::print(&render::text(&estimate))
+    }
+}
+
+fn named_profiles(arguments: &[String]) -> Result<Vec<(Profile, Source)>, Problem> {
+    let mut names = Vec::new();
+    for argument in arguments {
+        match argument.as_str() {
+            "all" => names.extend(Profile::built_in_names().map(str::to_owned)),
+            path if Path::new(path).is_file() => names.push(path.to_owned()),
+            list => names.extend(list.split(',').map(|name| name.trim().to_owned())),
+        }
+    }
+    names.iter().map(|name| Profile::named(name)).collect()
+}
+
+/// A question about another GPU must not replace the verdict for this one.
+fn describes_this_machine(profile: &Profile) -> bool {
+    machine::profile().is_ok_and(|(own, _)| own == *profile)
+}
+
+/// Stores the verdict for the traced command, or gives a note on why it was not.
+fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<String> {
+    let commands = workload.commands();
+    let hash = commands.first().filter(|_| estimate.conclusive)?;
+    if commands.len() > 1 {
+        return Some(format!(
+            "No verdict is stored, since this one is for {} commands together.",
+            commands.len()
+        ));
+    }
+    let verdict = Verdict::new(
+        estimate.pays,
+        estimate.reason.clone(),
+        estimate.warm.clone(),
+        profile,
+    );
+    let problem = verdict.store(hash).err()?;
+    Some(format!(
+        "The verdict is not stored: {}; {}.",
+        problem.cause, problem.cure
+    ))
+}
+
+fn write_page(path: &Path, page: &str) -> Result<(), Problem> {
+    let shown = path.display();
+    let mut magic = [0; 4];
+    let is_trace = path.is_file()
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok()
+        && magic == *b"PAR1";
+    if is_trace {
+        let cause = format!("--html would write a page over the trace {shown}");
+        return Err(Problem::new(
+            cause,
+            "give --html a name of its own, such as estimate.html",
+        ));
+    }
+    std::fs::write(path, page).map_err(|error| {
+        Problem::new(
+            format!("cannot write {shown}: {error}"),
+            "give --html a file in a folder that you may write to",
+        )
+    })
+}

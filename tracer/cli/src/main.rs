@@ -1,0 +1,69 @@
+//! `gpu-offload`, the front door: estimates, this machine's state, and the way to the injector.
+
+#![forbid(unsafe_code)]
+
+mod doctor;
+mod estimate;
+mod machine;
+mod output;
+mod sibling;
+mod status;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+use gpu_offload_common::Problem;
+
+/// Tells whether a GPU would speed up an unmodified BLAS or LAPACK program, then makes it so
+#[derive(Parser)]
+#[command(name = "gpu-offload", version, after_help = AFTER_HELP)]
+enum Command {
+    /// Predict from a trace what a GPU would gain
+    Estimate(estimate::Options),
+    /// Run a command, on the GPU where that pays (the same as gpu-offload-inject run)
+    Run(Forwarded),
+    /// Measure this machine's CPU and GPU, and store a profile
+    Calibrate(Forwarded),
+    /// Show the profile in use, and from which size the GPU wins
+    Status(status::Options),
+    /// Try each requirement, and give the cure for what is missing
+    Doctor(doctor::Options),
+}
+
+const AFTER_HELP: &str = "\
+To begin:
+  sudo gpu-offload-trace --pid PID
+  gpu-offload estimate trace.parquet
+  gpu-offload run COMMAND...";
+
+/// Arguments that `gpu-offload-inject` parses, `--help` among them.
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    // Parquet's decoders panic on some damaged files, and the reader makes a Problem of that.
+    let default_hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !estimate::is_reading() {
+            default_hook(panic);
+        }
+    }));
+    perform(Command::parse()).unwrap_or_else(|problem| problem.report())
+}
+
+fn perform(command: Command) -> Result<ExitCode, Problem> {
+    match command {
+        Command::Estimate(options) => estimate::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Status(options) => status::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(options) => doctor::run(&options),
+        // Taken from the original arguments, since clap drops a `--`.
+        Command::Run(_) | Command::Calibrate(_) => {
+            Err(sibling::become_injector(std::env::args_os().skip(1)))
+        }
+    }
+}

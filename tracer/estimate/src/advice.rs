@@ -1,0 +1,138 @@
+//! What else to try: where a GPU does not pay, and where the CPU is slower than it need be.
+
+use gpu_offload_common::Family;
+
+use crate::estimate::Estimate;
+use crate::judgement::Case;
+use crate::render::units::{count, flops, percent};
+use crate::workload::{Process, Workload};
+
+/// A core with AVX2 peaks at 32 GFLOP/s or more in double precision at 2 GHz, and a tuned library
+/// comes close. Half of that can be a shared core; much less is the library's fault.
+const SLOW_CORE_FLOPS: f64 = 11e9;
+
+pub(crate) fn advice(workload: &Workload, estimate: &Estimate, case: Case) -> Vec<String> {
+    let mut advice = Vec::new();
+    advice.extend(for_case(workload, estimate, case));
+    if !estimate.pays {
+        advice.extend(tiny_calls(workload, estimate));
+    }
+    advice.extend(for_routes(estimate));
+    advice.extend(workload.processes.iter().find_map(slow_library));
+    advice.extend(workload.processes.iter().find_map(too_many_threads));
+    advice
+}
+
+fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<String> {
+    let has_blas = workload
+        .traces
+        .iter()
+        .any(|trace| !trace.summary.libraries.is_empty());
+    let best = estimate
+        .levels
+        .iter()
+        .rev()
+        .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
+    Some(match case {
+        Case::NoCalls if has_blas => {
+            "The program has a BLAS library but left its matrix routines unused. If it computes \
+             in another phase, trace that; otherwise a profiler such as perf shows where the time goes."
+        }
+        Case::NoCalls => {
+            "No BLAS library was seen in use, so there is nothing to offload. A profiler such as \
+             perf shows where the time goes; only a port of that code can move it to a GPU."
+        }
+        Case::Unexplained => {
+            "Trace for longer, or from the start with `gpu-offload-trace -- COMMAND`. If the time \
+             stays unexplained it is in vector routines, which cost more to move than to compute."
+        }
+        Case::TooShort | Case::Doubtful => {
+            "Start-up is paid once for each process. A larger input, or more work in one process, \
+             may pay: trace a run of the real length."
+        }
+        Case::NoGain | Case::FewLongCalls if best.speedup > 1.1 => {
+            return Some(format!("Try --level {}, which also moves calls that gain less.", best.level));
+        }
+        _ => return None,
+    }
+    .to_owned())
+}
+
+fn tiny_calls(workload: &Workload, estimate: &Estimate) -> Option<String> {
+    let short = workload.calls.iter().filter(|call| !call.is_long());
+    let calls = short.map(|call| f64::from(call.count)).sum::<f64>() as u64;
+    let short_s = estimate.calls_s - estimate.long_calls_s;
+    (calls >= 1000 && short_s > estimate.long_calls_s).then(|| {
+        format!(
+            "The program makes {} calls of under 1 ms ({} of its time), each too small to repay \
+             its copies. Libraries that keep the data on the GPU can still gain: CuPy for NumPy \
+             code, cuml.accel for scikit-learn.",
+            count(calls),
+            percent(estimate.share(short_s))
+        )
+    })
+}
+
+fn for_routes(estimate: &Estimate) -> Vec<String> {
+    let notable = estimate
+        .routines
+        .iter()
+        .filter(|row| estimate.share(row.cpu_s) >= 0.1);
+    let mut advice: Vec<_> = notable
+        .filter_map(|row| match (row.route, row.largest.routine.family) {
+            ("static", _) => {
+                Some("Link the program to BLAS and LAPACK dynamically, and trace it again.")
+            }
+            ("julia", _) => Some("In Julia, CUDA.jl runs the same linear algebra on a GPU."),
+            ("forked", _) => Some(
+                "Start workers by exec, as Python's `spawn` and `forkserver` methods do, so that \
+                 each can use the GPU.",
+            ),
+            ("not_calibrated", _) => {
+                Some("Run `gpu-offload calibrate` to time the missing routines.")
+            }
+            (_, Family::Qrdc2 | Family::Qrls) => Some(
+                "R's qr() and lm() use LINPACK, which is unblocked. For well-conditioned problems, \
+                 crossprod() and chol() are faster and can be offloaded.",
+            ),
+            _ => None,
+        })
+        .map(str::to_owned)
+        .collect();
+    advice.sort();
+    advice.dedup();
+    advice
+}
+
+fn slow_library(process: &Process) -> Option<String> {
+    let product = process.fastest_product.as_ref()?;
+    // The process's average is a low guess at the cores that a product had, so this errs toward
+    // calling the library fast.
+    let cores = process.cpu_s() / (process.end_s - process.start_s) / f64::from(process.callers);
+    let per_core = product.rate / if cores > 0.0 { cores } else { 1.0 };
+    (per_core < SLOW_CORE_FLOPS).then(|| {
+        let library = if product.library.is_empty() {
+            "The CPU library"
+        } else {
+            &product.library
+        };
+        format!(
+            "{library} multiplies large matrices at only {} a core in double precision, as a \
+             reference BLAS or a generic kernel does. A current OpenBLAS, MKL or BLIS is several \
+             times faster and free: switch first, then trace again.",
+            flops(per_core)
+        )
+    })
+}
+
+/// A Python process can hold three pools (NumPy's, SciPy's and OpenMP's) that take turns.
+fn too_many_threads(process: &Process) -> Option<String> {
+    let (threads, cpus) = (process.facts.threads, process.facts.cpus.ceil());
+    (process.callers > 0 && cpus > 0.0 && f64::from(threads) > 3.0 * cpus + 1.0).then(|| {
+        format!(
+            "{} has {threads} threads, but its cgroup and affinity allow {cpus} CPUs. If they are \
+             BLAS threads they hold each other up: set OMP_NUM_THREADS={cpus}.",
+            process.key()
+        )
+    })
+}

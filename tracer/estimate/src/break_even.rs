@@ -1,0 +1,67 @@
+//! From which size the GPU wins.
+
+use gpu_offload_common::policy::{Candidate, Level};
+use gpu_offload_common::profile::{Model, Prediction, Profile};
+use gpu_offload_common::{Routine, Shape};
+use serde::Serialize;
+
+/// The orders that are tried rise by a factor of the eighth root of two, between these.
+const LEAST_ORDER: f64 = 32.0;
+const STEPS: i32 = 80;
+
+/// A routine's break-even on a warm GPU, for square matrices, copies included.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BreakEven {
+    /// The routine, such as `dgemm`.
+    #[serde(serialize_with = "as_name")]
+    pub routine: Routine,
+    /// Whether eigenvectors or singular vectors are computed.
+    pub vectors: bool,
+    /// The order from which the GPU wins; `None` for never.
+    pub from_n: Option<u64>,
+}
+
+fn as_name<S: serde::Serializer>(routine: &Routine, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(routine)
+}
+
+/// The break-even of every routine that `profile` has timed, by the demands of `level`.
+pub fn break_even_table(profile: &Profile, level: Level) -> Vec<BreakEven> {
+    let model = Model::new(profile);
+    let jobs = Routine::all().flat_map(|routine| [(routine, false), (routine, true)]);
+    jobs.filter(|&(routine, vectors)| Shape::typical(routine, vectors, 1).vectors() == vectors)
+        .filter_map(|(routine, vectors)| {
+            let curve = curve(&model, routine, vectors);
+            let from_n = wins_from(&curve, level);
+            (!curve.is_empty()).then_some(BreakEven {
+                routine,
+                vectors,
+                from_n,
+            })
+        })
+        .collect()
+}
+
+/// The router's predictions for square matrices, by rising order, wherever it would consider one.
+pub(crate) fn curve(model: &Model, routine: Routine, vectors: bool) -> Vec<(u64, Prediction)> {
+    let orders = (0..=STEPS).map(|step| (LEAST_ORDER * (f64::from(step) / 8.0).exp2()) as u64);
+    orders
+        .filter_map(|n| {
+            Some((
+                n,
+                Candidate::weigh(model, &Shape::typical(routine, vectors, n))
+                    .ok()?
+                    .times,
+            ))
+        })
+        .collect()
+}
+
+/// The least order from which the GPU wins at every larger one.
+pub(crate) fn wins_from(curve: &[(u64, Prediction)], level: Level) -> Option<u64> {
+    let wins = curve
+        .iter()
+        .rev()
+        .take_while(|(_, times)| level.accepts(times.cpu_s, times.gpu_s));
+    wins.last().map(|&(n, _)| n)
+}

@@ -1,0 +1,163 @@
+//! Where the time goes, by routine and size, and what would become of it.
+
+use std::collections::BTreeMap;
+
+use gpu_offload_common::{Reason, Shape};
+use gpu_offload_format::{Cut, Reach};
+use serde::Serialize;
+
+use crate::replay::Fate;
+use crate::workload::{Call, Kind};
+
+/// The calls of one routine whose sizes are within about a factor of two, and that share a fate.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Row {
+    /// The routine, such as `dgemm`.
+    pub routine: String,
+    /// The rows of the largest call.
+    pub m: u64,
+    /// Its columns, or its order.
+    pub n: u64,
+    /// Its inner dimension, or its right-hand sides.
+    pub k: u64,
+    /// Whether all the calls have that size.
+    pub one_size: bool,
+    /// How many calls.
+    pub calls: u64,
+    /// Their traced time, added up over threads.
+    pub cpu_s: f64,
+    /// Their rate in the trace, in floating-point operations a second, if it is known.
+    pub cpu_flops: Option<f64>,
+    /// Their predicted time on the GPU with copies, if they go there.
+    pub gpu_s: Option<f64>,
+    /// The bytes that go to the GPU and back.
+    pub bytes_moved: f64,
+    /// `gpu`, or a key for why they stay on the CPU.
+    pub route: &'static str,
+    /// The same in plain words.
+    pub why: &'static str,
+    #[serde(skip)]
+    pub(crate) largest: Shape,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    calls: f64,
+    cpu_s: f64,
+    gpu_s: f64,
+}
+
+/// Adds up a replay's rows.
+pub(crate) struct Tally<'a> {
+    kinds: &'a [Kind],
+    /// For each kind, what went to the GPU, and what did not with the latest reason.
+    moved: Vec<Sums>,
+    kept: Vec<(Sums, Option<Reason>)>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(kinds: &'a [Kind]) -> Self {
+        let (moved, kept) = (
+            vec![Sums::default(); kinds.len()],
+            vec![Default::default(); kinds.len()],
+        );
+        Self { kinds, moved, kept }
+    }
+
+    pub fn add(&mut self, call: &Call, fate: Fate) {
+        let (kept, why) = &mut self.kept[call.kind as usize];
+        let (sums, gpu_s) = match fate {
+            Fate::Gpu(gpu_s) => (&mut self.moved[call.kind as usize], gpu_s),
+            Fate::Cpu(reason) => {
+                *why = Some(reason);
+                (kept, 0.0)
+            }
+            Fate::Unrouted => (kept, 0.0),
+        };
+        sums.calls += f64::from(call.count);
+        sums.cpu_s += f64::from(call.seconds);
+        sums.gpu_s += gpu_s;
+    }
+
+    /// The table, longest first.
+    pub fn rows(&self) -> Vec<Row> {
+        let mut groups = BTreeMap::<_, Vec<(Shape, Sums)>>::new();
+        for ((kind, &moved), &(kept, reason)) in self.kinds.iter().zip(&self.moved).zip(&self.kept)
+        {
+            // Twice the size is eight times the work.
+            let size_class = (kind.shape.ops().max(1.0).log2() / 3.0) as u32;
+            let whole = matches!(kind.cut, Cut::None | Cut::Inferred);
+            for (sums, route) in [(moved, ("gpu", "GPU")), (kept, obstacle(kind, reason))] {
+                if sums.calls > 0.0 {
+                    let key = (
+                        kind.shape.routine,
+                        kind.shape.vectors(),
+                        size_class,
+                        whole,
+                        route,
+                    );
+                    groups.entry(key).or_default().push((kind.shape, sums));
+                }
+            }
+        }
+        let rows = groups
+            .iter()
+            .filter_map(|(&(.., whole, route), all)| row(all, whole, route));
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
+        rows
+    }
+}
+
+type Route = (&'static str, &'static str);
+
+fn row(members: &[(Shape, Sums)], whole: bool, (route, why): Route) -> Option<Row> {
+    let total =
+        |each: fn(&Shape, &Sums) -> f64| members.iter().map(|(a, b)| each(a, b)).sum::<f64>();
+    let shapes = members.iter().map(|&(shape, _)| shape);
+    let largest = shapes.clone().max_by(|a, b| a.ops().total_cmp(&b.ops()))?;
+    let Shape { m, n, k, .. } = largest;
+    let (cpu_s, on_gpu) = (total(|_, sums| sums.cpu_s), route == "gpu");
+    Some(Row {
+        routine: largest.routine.to_string(),
+        m,
+        n,
+        k,
+        one_size: shapes
+            .into_iter()
+            .all(|shape| (shape.m, shape.n, shape.k) == (m, n, k)),
+        calls: total(|_, sums| sums.calls).round() as u64,
+        cpu_s,
+        cpu_flops: (whole && cpu_s > 0.0).then(|| total(|shape, s| shape.ops() * s.calls) / cpu_s),
+        gpu_s: on_gpu.then(|| total(|_, sums| sums.gpu_s)),
+        bytes_moved: if on_gpu {
+            total(|shape, sums| shape.bytes() * sums.calls)
+        } else {
+            0.0
+        },
+        route,
+        why,
+        largest,
+    })
+}
+
+fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
+    match reason {
+        Some(reason) => (reason.key(), reason.words()),
+        None if kind.reach == Reach::Preload => ("unknown_size", reach_words(kind.reach)),
+        None => (kind.reach.key(), reach_words(kind.reach)),
+    }
+}
+
+/// Why the router never sees a call of this reach.
+pub(crate) fn reach_words(reach: Reach) -> &'static str {
+    match reach {
+        Reach::Preload => "began before the trace, so its size is unknown",
+        Reach::Internal => "made inside a library",
+        Reach::Static => "linked statically",
+        Reach::Direct => "looked up directly in one library",
+        Reach::Julia => "Julia passes over preloads",
+        Reach::Privileged => "a set-uid program ignores preloads",
+        Reach::Other => "out of a preload's reach",
+    }
+}

@@ -1,0 +1,100 @@
+//! The verdict, and its one sentence.
+
+use crate::estimate::{Estimate, Range};
+use crate::render::units::{percent, seconds, times};
+
+/// A smaller speed-up is lost in the variation between runs.
+const LEAST_SPEEDUP: f64 = 1.05;
+/// A cause is named in the verdict if it takes this much of the run.
+const LARGE_SHARE: f64 = 0.2;
+
+/// What the verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Case {
+    Pays,
+    Unexplained,
+    NoCalls,
+    Unreachable,
+    TooShort,
+    Doubtful,
+    FewLongCalls,
+    NoGain,
+}
+
+/// Offloading pays if it gains noticeably, and loses nothing even at the slow end of the range.
+pub(crate) fn pays(wall_s: f64, speedup: f64, range: Range) -> bool {
+    speedup >= LEAST_SPEEDUP && range.high_s < wall_s
+}
+
+/// `best_gain_s` is the most that one process would save if the GPU's `startup_s` were nothing.
+pub(crate) fn judge(estimate: &Estimate, best_gain_s: f64, startup_s: f64) -> (Case, String) {
+    let Estimate {
+        wall_s,
+        speedup,
+        predicted_range: range,
+        ..
+    } = *estimate;
+    let gpu = &estimate.gpu.name;
+    let share = |part_s| percent(estimate.share(part_s));
+    let is_large = |part_s| estimate.share(part_s) >= LARGE_SHARE;
+    let (wall, predicted) = (seconds(wall_s), seconds(estimate.predicted_wall_s));
+
+    if pays(wall_s, speedup, range) {
+        let faster = times(speedup);
+        let text = format!(
+            "A GPU pays: {wall} would take about {predicted} with {gpu}, {faster} as fast."
+        );
+        return (Case::Pays, text);
+    }
+    if is_large(estimate.unattributed_s) && estimate.unattributed_s > estimate.unreachable_s {
+        let text = format!(
+            "This trace cannot tell: {} of the time went to BLAS or LAPACK work of unknown size.",
+            share(estimate.unattributed_s)
+        );
+        return (Case::Unexplained, text);
+    }
+    let (case, why) = if estimate.routines.is_empty() {
+        (
+            Case::NoCalls,
+            format!("no matrix routine of BLAS or LAPACK was called in {wall}"),
+        )
+    } else if is_large(estimate.unreachable_s) || estimate.unreachable_s > estimate.calls_s / 2.0 {
+        let part = share(estimate.unreachable_s);
+        let why = format!("{part} of the time is in calls that a preloaded library cannot take");
+        return (
+            Case::Unreachable,
+            format!("Offloading does not pay: {why}."),
+        );
+    } else if wall_s < LEAST_SPEEDUP * (wall_s - best_gain_s)
+        && estimate.share(estimate.long_calls_s) < 1.0 / 3.0
+    {
+        let part = share(estimate.long_calls_s);
+        (
+            Case::FewLongCalls,
+            format!("only {part} of the time is in calls of 1 ms or more"),
+        )
+    } else if speedup >= LEAST_SPEEDUP {
+        let high = seconds(range.high_s);
+        (
+            Case::Doubtful,
+            format!("{wall} might become {predicted} with {gpu}, but also {high}"),
+        )
+    } else if best_gain_s > 0.0 && best_gain_s < 2.0 * startup_s {
+        let (gain, startup) = (seconds(best_gain_s), seconds(startup_s));
+        (
+            Case::TooShort,
+            format!(
+                "the {gain} that {gpu} would save does not repay its start-up of about {startup}"
+            ),
+        )
+    } else {
+        let longest = estimate.routines.iter().find(|row| row.gpu_s.is_none());
+        let detail = longest.map(|row| format!(" ({}: {})", row.routine, row.why));
+        let detail = detail.unwrap_or_default();
+        (
+            Case::NoGain,
+            format!("{wall} would take about {predicted} with {gpu}{detail}"),
+        )
+    };
+    (case, format!("A GPU does not pay: {why}."))
+}

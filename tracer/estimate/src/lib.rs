@@ -1,0 +1,21 @@
+//! Predicts from a trace what a GPU would gain.
+//!
+//! A [`Workload`] holds the calls of one or more traces on one timeline. An [`Estimate`] replays
+//! them through the shim's own router, at every level, and [`render`] shows the result.
+
+#![forbid(unsafe_code)]
+
+mod advice;
+mod break_even;
+mod breakdown;
+mod estimate;
+mod judgement;
+mod notes;
+pub mod render;
+mod replay;
+mod workload;
+
+pub use break_even::{BreakEven, break_even_table};
+pub use breakdown::Row;
+pub use estimate::{Comparison, Estimate, Gpu, LevelEstimate, Range};
+pub use workload::{Builder, Workload};

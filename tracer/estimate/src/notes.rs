@@ -1,0 +1,117 @@
+//! What limits an estimate: all that the trace missed, and all that was assumed.
+
+use gpu_offload_format::{Cut, Reach, Source};
+
+use crate::breakdown::reach_words;
+use crate::estimate::Estimate;
+use crate::render::units::{count, percent, seconds};
+use crate::workload::{Trace, Workload};
+
+/// Less of the run than this is not worth a note.
+const NOTABLE_SHARE: f64 = 0.01;
+
+pub(crate) fn notes(workload: &Workload, estimate: &Estimate) -> Vec<String> {
+    let mut notes = about_calls(workload, estimate);
+    notes.extend(about_traces(&workload.traces));
+    notes
+}
+
+fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
+    let mut notes = Vec::new();
+    let mut note = |part_s: f64, what: &str| {
+        if estimate.share(part_s) >= NOTABLE_SHARE {
+            notes.push(format!(
+                "{} ({}) {what}",
+                seconds(part_s),
+                percent(estimate.share(part_s))
+            ));
+        }
+    };
+    for &reach in Reach::ALL.iter().filter(|&&reach| reach != Reach::Preload) {
+        if workload.kinds.iter().any(|kind| kind.reach == reach) {
+            let what = format!("is in calls that are not credited: {}.", reach_words(reach));
+            note(workload.covered_s(|_, kind| kind.reach == reach), &what);
+        }
+    }
+    note(
+        estimate.unattributed_s,
+        "is inside BLAS libraries but not credited: calls that began before the trace, and \
+         routines that are not traced, such as those of levels 1 and 2.",
+    );
+    note(
+        workload.covered_s(|_, kind| kind.cut == Cut::End),
+        "is in calls whose end was not seen. Only that much of them is counted.",
+    );
+    let callers: u32 = workload
+        .processes
+        .iter()
+        .map(|process| process.callers)
+        .sum();
+    let added_s: f64 = estimate.routines.iter().map(|row| row.cpu_s).sum();
+    if callers > 1 && added_s > 1.1 * estimate.calls_s {
+        notes.push(format!(
+            "Calls from {callers} threads overlap, and would share one GPU. The table adds up \
+             their times; the prediction does not."
+        ));
+    }
+    notes
+}
+
+fn about_traces(traces: &[Trace]) -> Vec<String> {
+    let any = |test: fn(&Trace) -> bool| traces.iter().any(test);
+    let total = |each: fn(&Trace) -> u64| traces.iter().map(each).fold(0, u64::saturating_add);
+    let error_s = traces
+        .iter()
+        .map(|trace| trace.variance_s2)
+        .sum::<f64>()
+        .sqrt();
+    let sampled = format!(
+        "Frequent calls were sampled, to limit the tracer's overhead. The time in calls has a \
+         standard error of {}.",
+        seconds(error_s)
+    );
+    let conditions = [
+        (
+            any(|trace| trace.summary.source == Source::Attach),
+            "The trace began while the program was running: the estimate is for the traced part.",
+        ),
+        (
+            any(|trace| !trace.summary.complete),
+            "The recorder did not finish, so the end of the run is missing.",
+        ),
+        (
+            any(|trace| trace.rewritten),
+            "Another tool rewrote the trace. Rows that it dropped count as time outside BLAS, and \
+             without the column trace_wall_ns the run is taken to last from first row to last.",
+        ),
+        (
+            any(|trace| trace.lacks_flags),
+            "The column flags is missing, so eigenvectors and singular vectors are assumed.",
+        ),
+        (any(|trace| trace.sampled), sampled.as_str()),
+    ];
+    let counts = [
+        (
+            total(|trace| trace.summary.lost.calls()),
+            "Calls that were lost while recording",
+        ),
+        (
+            total(|trace| trace.unknown_rows),
+            "Rows of routines that this release does not know",
+        ),
+        (
+            total(|trace| trace.summary.lost.skipped_files),
+            "Libraries that could not be probed",
+        ),
+        (
+            total(|trace| trace.summary.lost.skipped_processes),
+            "Processes that could not be followed",
+        ),
+    ];
+    let holding = conditions.into_iter().filter(|&(holds, _)| holds);
+    let missing = counts.into_iter().filter(|&(number, _)| number > 0);
+    holding
+        .map(|(_, note)| note.to_owned())
+        .chain(missing.map(|(number, what)| format!("{what} are not counted: {}.", count(number))))
+        .collect()
+}

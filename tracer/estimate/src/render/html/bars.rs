@@ -1,0 +1,76 @@
+//! The bar charts.
+
+use super::svg::Svg;
+use crate::Estimate;
+use crate::render::tables::size;
+use crate::render::units::seconds;
+
+const WIDTH: f64 = 920.0;
+
+/// The longest rows, each as traced and on the GPU.
+pub(super) fn routines(estimate: &Estimate) -> String {
+    const LEFT: f64 = 230.0;
+    const LINE: f64 = 36.0;
+    let rows = &estimate.routines[..estimate.routines.len().min(8)];
+    let longest_s = rows
+        .iter()
+        .map(|row| row.cpu_s)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let mut svg = Svg::default();
+    for (line, row) in (0..).zip(rows) {
+        let top = f64::from(line) * LINE + 2.0;
+        svg.text(
+            "end",
+            (LEFT - 10.0, top + 14.0),
+            &format!("{} {}", row.routine, size(row)),
+        );
+        for (class, y, time_s) in [
+            ("cpu", top, Some(row.cpu_s)),
+            ("gpu", top + 15.0, row.gpu_s),
+        ] {
+            if let Some(time_s) = time_s {
+                let length = (time_s / longest_s * (WIDTH - LEFT - 80.0)).max(1.0);
+                svg.rect(class, (LEFT, y), (length, 13.0));
+                svg.text("start", (LEFT + length + 6.0, y + 6.5), &seconds(time_s));
+            }
+        }
+    }
+    svg.finish(
+        (WIDTH, rows.len() as f64 * LINE),
+        "Time by routine and size",
+    )
+}
+
+/// The time saved at each level. A loss hangs below the axis.
+pub(super) fn levels(estimate: &Estimate) -> String {
+    const TOP: f64 = 22.0;
+    const HEIGHT: f64 = 120.0;
+    let savings = estimate.levels.iter().map(|level| level.saved_s);
+    let (least_s, most_s) = (
+        savings.clone().fold(0.0, f64::min),
+        savings.fold(1e-9, f64::max),
+    );
+    let y = |saved_s: f64| TOP + HEIGHT * (most_s - saved_s) / (most_s - least_s);
+    let step = WIDTH / estimate.levels.len() as f64;
+    let mut svg = Svg::default();
+    svg.line("", (0.0, y(0.0)), (WIDTH, y(0.0)));
+    for level in &estimate.levels {
+        let (middle, top) = (
+            (f64::from(level.level) - 0.5) * step,
+            y(level.saved_s.max(0.0)),
+        );
+        let class = if level.saved_s < 0.0 { "cpu" } else { "gpu" };
+        svg.rect(
+            class,
+            (middle - 28.0, top),
+            (56.0, (y(level.saved_s) - y(0.0)).abs()),
+        );
+        svg.text("middle", (middle, top - 11.0), &seconds(level.saved_s));
+        svg.text(
+            "middle",
+            (middle, TOP + HEIGHT + 14.0),
+            &format!("level {}", level.level),
+        );
+    }
+    svg.finish((WIDTH, TOP + HEIGHT + 26.0), "Time saved at each level")
+}

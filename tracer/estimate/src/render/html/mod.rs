@@ -1,0 +1,143 @@
+//! The estimate as one page that loads nothing and runs no script.
+
+mod bars;
+mod curves;
+mod svg;
+mod timeline;
+
+use gpu_offload_common::Problem;
+use gpu_offload_common::profile::Profile;
+
+use super::table::Table;
+use super::tables;
+use crate::{Estimate, Workload};
+
+const ROWS: usize = 40;
+const LEGEND: &str = r#"<b class="gpu">■ GPU</b> <b class="cpu">■ CPU</b>"#;
+
+/// The page for an `estimate` that was made from `workload` and `profile`.
+pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> String {
+    let mut body = tagged("p", &tables::findings(estimate));
+    let mut section = |id: &str, title: &str, aside: &str, content: String| {
+        if !content.is_empty() {
+            body += &format!(
+                r#"<section id="{id}"><h2>{title}</h2><p class="aside">{aside}</p>{content}</section>"#
+            );
+        }
+    };
+    let list = |items: &[String]| {
+        if items.is_empty() {
+            String::new()
+        } else {
+            format!("<ul>{}</ul>", tagged("li", items))
+        }
+    };
+    let wide = |content: String| format!(r#"<div class="wide">{content}</div>"#);
+
+    section("advice", "Advice", "", list(&estimate.advice));
+    if estimate.gpus.len() > 1 {
+        section(
+            "gpus",
+            "GPUs compared",
+            "",
+            wide(table(&tables::gpus(estimate))),
+        );
+    }
+    if !estimate.routines.is_empty() {
+        let aside = format!("When each routine ran in the trace, and where it would run: {LEGEND}");
+        section(
+            "timeline",
+            "Timeline",
+            &aside,
+            wide(timeline::timeline(estimate, workload, profile)),
+        );
+        let content =
+            bars::routines(estimate) + &table(&tables::routines(&estimate.routines, ROWS));
+        let aside = format!("Time as traced, and on the GPU with copies: {LEGEND}");
+        section(
+            "routines",
+            "Time by routine and size",
+            &aside,
+            wide(content),
+        );
+        let aside = format!(
+            "The profile's time for one square call: {LEGEND}. Dots are this trace's calls, at the \
+             order that has as much work. The verdict uses the dots, not the CPU curve."
+        );
+        section(
+            "curves",
+            "Break-even",
+            &aside,
+            curves::curves(estimate, profile),
+        );
+        let aside = "Level 1 moves only sure, large wins; level 10 borderline calls too.";
+        section(
+            "levels",
+            "Saving by level",
+            aside,
+            wide(bars::levels(estimate) + &table(&tables::levels(estimate))),
+        );
+    }
+    section("notes", "Notes", "", list(&estimate.notes));
+
+    let mut programs: Vec<_> = workload
+        .processes
+        .iter()
+        .map(|process| process.key())
+        .collect();
+    programs.retain(|key| !key.is_empty());
+    programs.dedup();
+    programs.truncate(3);
+    let title = escape(format!("GPU estimate {}", programs.join(", ")).trim_end());
+    let (style, verdict) = (include_str!("page.css"), escape(&estimate.reason));
+    let class = if estimate.pays { "pays" } else { "" };
+    format!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title><style>{style}</style></head>
+<body><p class="aside">{title}</p><h1 class="{class}">{verdict}</h1>
+{body}
+</body></html>
+"#
+    )
+}
+
+/// Text that is safe in an element and in a quoted attribute.
+fn escape(text: &str) -> String {
+    let text = Problem::printable(text).replace('&', "&amp;");
+    text.replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}
+
+fn tagged(tag: &str, texts: &[String]) -> String {
+    texts
+        .iter()
+        .map(|text| format!("<{tag}>{}</{tag}>\n", escape(text)))
+        .collect()
+}
+
+fn table(table: &Table) -> String {
+    let line = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
+        let cells = cells.enumerate().map(|(column, cell)| {
+            let class = if table.left.contains(&column) {
+                r#" class="left""#
+            } else {
+                ""
+            };
+            format!("<{tag}{class}>{}</{tag}>", escape(cell))
+        });
+        format!("<tr>{}</tr>\n", cells.collect::<String>())
+    };
+    let head = line("th", &mut table.headings.iter().copied());
+    let rows = table
+        .rows
+        .iter()
+        .map(|row| line("td", &mut row.iter().map(String::as_str)));
+    format!(
+        "<table><thead>{head}</thead><tbody>{}</tbody></table>",
+        rows.collect::<String>()
+    )
+}

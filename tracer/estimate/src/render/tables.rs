@@ -1,0 +1,194 @@
+//! The tables and sentences that the terminal and the page share.
+
+use gpu_offload_common::{Precision, Routine};
+
+use super::table::Table;
+use super::units::{bytes, count, flops, percent, seconds, times};
+use crate::{BreakEven, Estimate, Range, Row};
+
+/// What stands between the verdict and the tables.
+pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
+    let share = estimate.share(estimate.long_calls_s);
+    let (long, wall) = (seconds(estimate.long_calls_s), seconds(estimate.wall_s));
+    let mut lines = vec![format!(
+        "Calls of 1 ms or more take {} of the run ({long} of {wall}).",
+        percent(share)
+    )];
+    if estimate.share(estimate.long_calls_s + estimate.unattributed_s) < 1.0 / 3.0 {
+        lines[0] += " That is under a third: no offloading will help much.";
+    }
+    let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();
+    if gpu_s > 0.0 {
+        lines.push(format!(
+            "Predicted time at level {}: {} (range {}), of which {} waiting for the GPU to start.",
+            estimate.level,
+            seconds(estimate.predicted_wall_s),
+            range(estimate.predicted_range),
+            seconds(estimate.startup_s),
+        ));
+        let (moved, rate) = (
+            bytes(estimate.bytes_moved),
+            bytes(estimate.bytes_moved / gpu_s),
+        );
+        lines.push(format!(
+            "Offloaded calls move {moved}, at {rate}/s over their time on the GPU."
+        ));
+    }
+    lines.push(format!(
+        "Profile: {} ({}; {}).",
+        estimate.gpu.name,
+        estimate.gpu.model,
+        estimate.gpu.origin()
+    ));
+    lines
+}
+
+fn range(range: Range) -> String {
+    format!("{} to {}", seconds(range.low_s), seconds(range.high_s))
+}
+
+pub(super) fn size(row: &Row) -> String {
+    let sizes = [row.m, row.n, row.k].into_iter().filter(|&size| size > 0);
+    match sizes
+        .map(|size| size.to_string())
+        .collect::<Vec<_>>()
+        .join("x")
+    {
+        sizes if sizes.is_empty() => "-".to_owned(),
+        sizes if row.one_size => sizes,
+        sizes => format!("up to {sizes}"),
+    }
+}
+
+/// The `limit` longest rows, and one for all the rest.
+pub(super) fn routines(rows: &[Row], limit: usize) -> Table {
+    let (shown, rest) = rows.split_at(if rows.len() > limit + 1 {
+        limit
+    } else {
+        rows.len()
+    });
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+    let mut rows: Vec<_> = shown
+        .iter()
+        .map(|row| {
+            vec![
+                row.routine.clone(),
+                size(row),
+                count(row.calls),
+                seconds(row.cpu_s),
+                or_dash(row.cpu_flops.map(flops)),
+                or_dash(row.gpu_s.map(seconds)),
+                if row.gpu_s.is_some() {
+                    row.why.to_owned()
+                } else {
+                    format!("CPU: {}", row.why)
+                },
+            ]
+        })
+        .collect();
+    if !rest.is_empty() {
+        let calls = count(
+            rest.iter()
+                .map(|row| row.calls)
+                .fold(0, u64::saturating_add),
+        );
+        let cpu = seconds(rest.iter().map(|row| row.cpu_s).sum());
+        let mut last = vec![format!("{} more", rest.len()), String::new(), calls, cpu];
+        last.resize(7, String::new());
+        rows.push(last);
+    }
+    let headings = &[
+        "routine",
+        "size",
+        "calls",
+        "traced",
+        "rate",
+        "on GPU",
+        "would run on",
+    ];
+    Table {
+        headings,
+        left: &[0, 1, 6],
+        rows,
+    }
+}
+
+pub(super) fn levels(estimate: &Estimate) -> Table {
+    let rows = estimate.levels.iter().map(|level| {
+        vec![
+            level.level.to_string(),
+            seconds(level.predicted_wall_s),
+            seconds(level.saved_s),
+            times(level.speedup),
+            if level.level == estimate.level {
+                "<- this verdict"
+            } else {
+                ""
+            }
+            .to_owned(),
+        ]
+    });
+    Table {
+        headings: &["level", "predicted", "saved", "speed-up", ""],
+        left: &[4],
+        rows: rows.collect(),
+    }
+}
+
+pub(super) fn gpus(estimate: &Estimate) -> Table {
+    let rows = estimate.gpus.iter().map(|line| {
+        vec![
+            line.gpu.name.clone(),
+            seconds(line.predicted_wall_s),
+            range(line.predicted_range),
+            times(line.speedup),
+            if line.pays { "yes" } else { "no" }.to_owned(),
+            line.gpu.origin().to_owned(),
+        ]
+    });
+    let headings = &["GPU", "predicted", "range", "speed-up", "pays", "profile"];
+    Table {
+        headings,
+        left: &[0, 4, 5],
+        rows: rows.collect(),
+    }
+}
+
+/// A line for each family and job, and a column for each precision.
+pub(super) fn break_even(entries: &[BreakEven]) -> Table {
+    let mut lines: Vec<_> = entries
+        .iter()
+        .map(|entry| (entry.routine.family, entry.vectors))
+        .collect();
+    lines.sort();
+    lines.dedup();
+    let rows = lines.into_iter().map(|(family, vectors)| {
+        let [real, complex] = family.row().names;
+        let name = if real == complex {
+            real.to_owned()
+        } else {
+            format!("{real}/{complex}")
+        };
+        let cells = Precision::ALL.map(|precision| {
+            let job = (Routine { family, precision }, vectors);
+            match entries
+                .iter()
+                .find(|entry| (entry.routine, entry.vectors) == job)
+            {
+                Some(BreakEven {
+                    from_n: Some(n), ..
+                }) => n.to_string(),
+                Some(_) => "never".to_owned(),
+                None => "-".to_owned(),
+            }
+        });
+        let name = if vectors { name + ", vectors" } else { name };
+        [name].into_iter().chain(cells).collect()
+    });
+    let headings = &["routine", "float32", "float64", "complex64", "complex128"];
+    Table {
+        headings,
+        left: &[0],
+        rows: rows.collect(),
+    }
+}

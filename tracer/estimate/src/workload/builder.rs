@@ -1,0 +1,249 @@
+//! Reading traces into a workload.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use gpu_offload_common::{Family, Problem, Shape};
+use gpu_offload_format::{self as format, Cut, Reader, Source, Summary};
+use rustc_hash::FxHashMap;
+
+use super::kinds::Kinds;
+use super::{Call, Cover, Kind, Process, Product, Thread, Trace, Workload, threads};
+
+/// Gathers traces: for each its summary, then its rows in any order.
+#[derive(Debug, Default)]
+pub struct Builder {
+    workload: Workload,
+    kinds: Kinds,
+    origin_ns: Option<i64>,
+    /// The first and last instant of each trace.
+    windows: Vec<(f64, f64)>,
+    /// Where the latest trace's processes begin among all.
+    first_process: usize,
+    threads: FxHashMap<(usize, u32), u32>,
+}
+
+impl Workload {
+    /// Reads trace files, and the `.parquet` files in and below folders.
+    pub fn read(paths: &[PathBuf]) -> Result<Self, Problem> {
+        let mut builder = Builder::default();
+        for path in trace_files(paths)? {
+            let mut reader = Reader::open(&path)?;
+            builder.begin(reader.summary().clone());
+            let unknown_rows = reader.for_each(|call| builder.push(call))?;
+            if let Some(trace) = builder.workload.traces.last_mut() {
+                (trace.unknown_rows, trace.rewritten) = (unknown_rows, !reader.has_footer());
+            }
+        }
+        Ok(builder.finish())
+    }
+}
+
+impl Builder {
+    /// Begins another trace.
+    pub fn begin(&mut self, mut summary: Summary) {
+        let origin_ns = *self.origin_ns.get_or_insert(summary.start_ns);
+        let span = |start_ns, wall_ns: u64| {
+            let start_s = since(origin_ns, start_ns);
+            (start_s, start_s + wall_ns as f64 * 1e-9)
+        };
+        let window = span(summary.start_ns, summary.wall_ns);
+        self.windows.push(window);
+
+        let processes = &mut self.workload.processes;
+        self.first_process = processes.len();
+        let mut by_pid = FxHashMap::<u32, Vec<(i64, usize)>>::default();
+        for (index, facts) in (processes.len()..).zip(&summary.processes) {
+            by_pid
+                .entry(facts.pid)
+                .or_default()
+                .push((facts.start_ns, index));
+        }
+        for facts in std::mem::take(&mut summary.processes) {
+            // A pid may have been reused, and `exec` makes two processes of one.
+            let candidates = by_pid.get(&facts.ppid).filter(|_| facts.ppid != facts.pid);
+            let older = candidates
+                .into_iter()
+                .flatten()
+                .filter(|(at, _)| *at <= facts.start_ns);
+            let parent = older.max().map(|&(_, index)| index);
+            let (start_s, end_s) = span(facts.start_ns, facts.wall_ns);
+            let [start_s, end_s] = [start_s, end_s].map(|at| at.clamp(window.0, window.1));
+            let (callers, fastest_product) = (0, None);
+            processes.push(Process {
+                facts,
+                start_s,
+                end_s,
+                parent,
+                callers,
+                fastest_product,
+            });
+        }
+        let commands = commands(&processes[self.first_process..], summary.source);
+        self.workload.traces.push(Trace {
+            summary,
+            commands,
+            ..Trace::default()
+        });
+    }
+
+    /// Adds a row of the latest trace, whose summary must list the row's process.
+    pub fn push(&mut self, row: &format::Call) {
+        let Workload {
+            calls,
+            threads,
+            processes,
+            traces,
+            ..
+        } = &mut self.workload;
+        let process = self.first_process + row.process as usize;
+        let (Some(trace), Some(caller)) = (traces.last_mut(), processes.get_mut(process)) else {
+            return;
+        };
+        // The time of a nested call is part of its caller's, and the shim leaves it alone.
+        if row.depth > 0 || row.weighted_count() <= 0.0 {
+            return;
+        }
+        trace.sampled |= row.weight != 1.0 || row.cut == Cut::Inferred;
+        trace.variance_s2 += (row.error_ns as f64 * 1e-9).powi(2);
+        note_product(row, &trace.summary, &mut caller.fastest_product);
+
+        let mut shape = row.shape;
+        if shape.flags[0] == 0 && row.cut != Cut::Start {
+            shape.flags = Shape::typical(shape.routine, true, 0).flags;
+            trace.lacks_flags |= shape.flags[0] != 0;
+        }
+        let thread = *self.threads.entry((process, row.tid)).or_insert_with(|| {
+            caller.callers += 1;
+            threads.push(Thread {
+                process,
+                ..Thread::default()
+            });
+            threads.len() as u32 - 1
+        });
+        calls.push(Call {
+            start_s: since(self.origin_ns.unwrap_or_default(), row.start_ns),
+            seconds: (row.weighted_ns().min(u64::MAX as f64) * 1e-9) as f32,
+            count: row.weighted_count().min(u64::MAX as f64) as f32,
+            kind: self.kinds.number(Kind {
+                shape,
+                reach: row.reach,
+                cut: row.cut,
+            }),
+            thread,
+        });
+    }
+
+    /// The workload of all the traces.
+    pub fn finish(mut self) -> Workload {
+        self.windows.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut watched = Cover::default();
+        for &(start_s, end_s) in &self.windows {
+            watched.add(start_s, end_s);
+        }
+        let mut workload = Workload {
+            kinds: self.kinds.all,
+            start_s: self.windows.first().map_or(0.0, |window| window.0),
+            end_s: watched.until_s.max(0.0),
+            wall_s: watched.seconds,
+            ..self.workload
+        };
+        threads::arrange(&mut workload);
+        workload
+    }
+}
+
+/// The hashes of the processes with no traced parent. A command that was launched is the first
+/// of them, since a trace leaves out the shells between it and its descendants.
+fn commands(processes: &[Process], source: Source) -> Vec<String> {
+    let orphans = processes.iter().filter(|process| process.parent.is_none());
+    let mut roots: Vec<_> = orphans.map(|process| &process.facts).collect();
+    roots.sort_by_key(|facts| facts.start_ns);
+    if matches!(source, Source::Command | Source::Measure) {
+        roots.truncate(1);
+    }
+    // A program that replaces itself by `exec` is still the command that was typed.
+    let mut pids = HashSet::new();
+    roots.retain(|facts| pids.insert(facts.pid));
+    roots
+        .iter()
+        .map(|facts| facts.command_hash.clone())
+        .collect()
+}
+
+fn since(origin_ns: i64, at_ns: i64) -> f64 {
+    at_ns.saturating_sub(origin_ns) as f64 * 1e-9
+}
+
+/// Keeps the best rate among products so large that any tuned library runs them near its peak.
+fn note_product(row: &format::Call, summary: &Summary, fastest: &mut Option<Product>) {
+    const LEAST_SIDE: u64 = 400;
+    let Shape {
+        routine, m, n, k, ..
+    } = row.shape;
+    let least_side = match routine.family {
+        Family::Gemm => m.min(n).min(k),
+        Family::Syrk | Family::Herk => n.min(k),
+        _ => 0,
+    };
+    if least_side < LEAST_SIDE || row.cut != Cut::None || row.duration_ns == 0 {
+        return;
+    }
+    let width = if routine.precision.is_double() {
+        1.0
+    } else {
+        0.5
+    };
+    let rate = width * row.shape.ops() * row.count as f64 / (row.duration_ns as f64 * 1e-9);
+    if fastest.as_ref().is_none_or(|best| rate > best.rate) {
+        let library = summary.libraries.get(row.library as usize);
+        let library = library
+            .map(|library| library.path.clone())
+            .unwrap_or_default();
+        *fastest = Some(Product { rate, library });
+    }
+}
+
+/// The files that `paths` stand for, each once.
+fn trace_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
+    let mut files = Vec::new();
+    for path in paths {
+        let before = files.len();
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        search(path, &mut files).map_err(|error| {
+            let cause = format!("cannot list {}: {error}", path.display());
+            Problem::new(
+                cause,
+                "check the permissions of that folder and those in it",
+            )
+        })?;
+        if files.len() == before {
+            let cause = format!("{} holds no .parquet file", path.display());
+            return Err(Problem::new(cause, "name a trace, or a folder of traces"));
+        }
+        files[before..].sort();
+    }
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+    Ok(files)
+}
+
+fn search(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let path = entry.path();
+        // `file_type` does not follow links, so a loop of them cannot trap the search.
+        if entry.file_type()?.is_dir() {
+            search(&path, files)?;
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension == "parquet")
+        {
+            files.push(path);
+        }
+    }
+    Ok(())
+}

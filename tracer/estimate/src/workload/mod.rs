@@ -1,0 +1,174 @@
+//! The calls of one or more traces, on one timeline and in little memory.
+
+mod builder;
+mod kinds;
+mod threads;
+
+use std::collections::BTreeSet;
+
+use gpu_offload_common::Shape;
+use gpu_offload_format::{Cut, Reach, Summary};
+
+pub use builder::Builder;
+
+/// Calls that take at least this long are large enough for a GPU to matter.
+pub(crate) const LONG_S: f64 = 1e-3;
+
+/// What programs asked of their BLAS and LAPACK, and when. Times are seconds from any origin.
+#[derive(Debug, Default)]
+pub struct Workload {
+    /// The outermost calls, by start. Those of one thread do not overlap.
+    pub(crate) calls: Vec<Call>,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) traces: Vec<Trace>,
+    pub(crate) start_s: f64,
+    pub(crate) end_s: f64,
+    /// The time that was watched: less than from start to end if there are gaps between traces.
+    pub(crate) wall_s: f64,
+}
+
+/// A trace's row, weighted. With a `count` of zero it only marks that its thread is running.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub start_s: f64,
+    pub seconds: f32,
+    pub count: f32,
+    pub kind: u32,
+    pub thread: u32,
+}
+
+impl Call {
+    pub fn end_s(&self) -> f64 {
+        self.start_s + f64::from(self.seconds)
+    }
+
+    pub fn is_long(&self) -> bool {
+        f64::from(self.seconds) >= LONG_S * f64::from(self.count)
+    }
+}
+
+/// What calls have in common that are routed alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kind {
+    pub shape: Shape,
+    pub reach: Reach,
+    pub cut: Cut,
+}
+
+impl Kind {
+    /// Whether the shim would see such a call, and enough is known of it to route it.
+    pub fn is_routable(&self) -> bool {
+        self.reach == Reach::Preload && self.cut != Cut::Start
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Thread {
+    pub process: usize,
+    /// Whether it computes between its calls, rather than waiting for other threads.
+    pub works: bool,
+    /// The start of its first call and the end of its last.
+    pub first_s: f64,
+    pub last_s: f64,
+    /// The time of its calls.
+    pub busy_s: f64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Process {
+    pub facts: gpu_offload_format::Process,
+    pub start_s: f64,
+    pub end_s: f64,
+    pub parent: Option<usize>,
+    /// How many of its threads made calls.
+    pub callers: u32,
+    /// The best that its library did on a large matrix product.
+    pub fastest_product: Option<Product>,
+}
+
+impl Process {
+    /// [`Identity::program_key`](gpu_offload_common::command::Identity::program_key).
+    pub fn key(&self) -> &str {
+        self.facts.script.as_deref().unwrap_or(&self.facts.program)
+    }
+
+    pub fn cpu_s(&self) -> f64 {
+        self.facts.cpu_ns as f64 * 1e-9
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Product {
+    /// Operations a second, halved for single precision, of which a core does twice as many.
+    pub rate: f64,
+    pub library: String,
+}
+
+/// What one trace says of its own limits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trace {
+    /// Without its processes, which the workload holds.
+    pub summary: Summary,
+    /// The hashes of the commands that it was asked to watch.
+    pub commands: Vec<String>,
+    /// Rows of routines that this release does not know.
+    pub unknown_rows: u64,
+    /// Whether another tool rewrote it and dropped the footer.
+    pub rewritten: bool,
+    /// Whether some rows lack their options.
+    pub lacks_flags: bool,
+    /// Whether some rows stand for calls that were not seen.
+    pub sampled: bool,
+    /// The variance of the time in calls that sampling causes.
+    pub variance_s2: f64,
+}
+
+impl Workload {
+    /// The hashes of the commands that were traced.
+    pub fn commands(&self) -> BTreeSet<&str> {
+        let hashes = self.traces.iter().flat_map(|trace| &trace.commands);
+        hashes
+            .map(String::as_str)
+            .filter(|hash| !hash.is_empty())
+            .collect()
+    }
+
+    /// The time during which at least one of the `chosen` calls was under way.
+    pub(crate) fn covered_s(&self, chosen: impl Fn(&Call, &Kind) -> bool) -> f64 {
+        let mut cover = Cover::default();
+        for call in &self.calls {
+            if chosen(call, &self.kinds[call.kind as usize]) {
+                cover.add(call.start_s, call.end_s());
+            }
+        }
+        cover.seconds.min(self.wall_s)
+    }
+}
+
+/// The union of stretches of time that come in the order of their starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cover {
+    until_s: f64,
+    pub seconds: f64,
+}
+
+impl Default for Cover {
+    fn default() -> Self {
+        Self {
+            until_s: f64::NEG_INFINITY,
+            seconds: 0.0,
+        }
+    }
+}
+
+impl Cover {
+    /// Adds a stretch, and gives where its part that was not yet covered starts.
+    pub fn add(&mut self, start_s: f64, end_s: f64) -> f64 {
+        let fresh_s = start_s.max(self.until_s).min(end_s);
+        self.seconds += end_s - fresh_s;
+        self.until_s = self.until_s.max(end_s);
+        fresh_s
+    }
+}
