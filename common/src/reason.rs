@@ -39,6 +39,7 @@ reasons! {
     TracedOnly = "traced_only", "this routine is not offloaded";
     Nested = "nested", "made inside another call";
     InvalidArgument = "invalid_argument", "an argument is invalid";
+    ShortWorkspace = "short_workspace", "a workspace may be too short, which is for the library to judge";
     NothingToCompute = "nothing_to_compute", "a size or alpha is zero";
     UnsupportedOption = "unsupported_option", "the GPU cannot serve one of its options";
     NotFinite = "not_finite", "the input holds NaN or infinity, or the result overflows";
@@ -53,5 +54,9 @@ reasons! {
     MissingFunction = "missing_function", "this CUDA version lacks a function that it needs";
     GpuError = "gpu_error", "the GPU reported an error";
     Forked = "forked", "the process was forked from one that had started CUDA";
+    Exiting = "exiting", "the process was exiting";
+    NoRoomToVerify = "no_room_to_verify", "there is no memory for the copies that --verify needs";
     UnknownLibrary = "unknown_library", "the library's calling convention could not be established";
+    HostMemory = "host_memory", "too little memory is free for a safety copy of the input";
+    ReducedPrecision = "reduced_precision", "an environment variable forces reduced precision on the GPU";
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
+use crate::policy::Level;
 use crate::profile::Profile;
 use crate::store::{self, Format};
 
@@ -13,6 +14,10 @@ const FORMAT: Format = Format {
     version: 1,
     cure: "delete it; the next run makes a new one",
 };
+
+/// After this many runs without the shim, or this long, a command is observed again.
+const MOST_SKIPPED_RUNS: u32 = 5;
+const LIFETIME_S: u64 = 7 * 24 * 3600;
 
 /// Whether offloading pays for one command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +36,34 @@ pub struct Verdict {
     pub created: u64,
     /// How many runs it has kept the shim out of.
     pub skipped_runs: u32,
+    /// The number of the level that it was judged at, if that is not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<u8>,
+    /// The kernels worth loading ahead of the first call.
+    #[serde(default)]
+    pub kernels: Vec<Kernel>,
+}
+
+/// The GPU code for one kind of call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    /// The routine, such as `dsyevd`.
+    pub routine: String,
+    /// Whether eigenvectors or singular vectors are computed.
+    pub vectors: bool,
+}
+
+/// What a stored verdict is held against.
+#[derive(Clone, Debug, Default)]
+pub struct Circumstances {
+    /// The time, in seconds since 1970.
+    pub now: u64,
+    /// When the program, or a file among its arguments, was last changed.
+    pub newest_input: u64,
+    /// The [`Profile::id`] of this machine's calibration, if it has one.
+    pub calibration: Option<String>,
+    /// The level that is asked for.
+    pub level: Level,
 }
 
 impl Verdict {
@@ -45,7 +78,21 @@ impl Verdict {
             profile: profile.id(),
             created,
             skipped_runs: 0,
+            level: None,
+            kernels: Vec::new(),
         }
+    }
+
+    /// Whether it still holds. A yes is checked by every run that follows it. A no keeps the shim
+    /// out, so nothing would ever show it to be wrong, and it has to lapse.
+    pub fn holds(&self, given: &Circumstances) -> bool {
+        let level = self.level.and_then(Level::new).unwrap_or_default();
+        let lapsed = self.skipped_runs >= MOST_SKIPPED_RUNS
+            || given.now.abs_diff(self.created) > LIFETIME_S
+            || given.newest_input > self.created
+            || given.level > level;
+        let same_profile = given.calibration.iter().all(|id| *id == self.profile);
+        same_profile && (self.pays || !lapsed)
     }
 
     /// The verdict stored for a command's hash, if there is one.

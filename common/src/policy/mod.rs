@@ -14,6 +14,9 @@ use crate::{Reason, Shape};
 /// the shortest round trip. This does not depend on the profile, so it can be tested without one.
 pub const LEAST_OPS: f64 = 4e6;
 
+/// A call with no size above this has fewer than [`LEAST_OPS`] operations, whatever its routine.
+pub const ALWAYS_SMALL: u64 = 32;
+
 /// Where a call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -158,6 +161,24 @@ impl Router {
             cpu_s,
             gpu_s,
             once_s: startup_s + first_call_s,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Routine;
+
+    #[test]
+    fn no_routine_has_much_to_do_at_a_size_that_is_always_small() {
+        for routine in Routine::all() {
+            let typical = Shape::typical(routine, true, ALWAYS_SMALL);
+            let shape = Shape {
+                k: ALWAYS_SMALL,
+                ..typical
+            };
+            assert!(shape.ops() < LEAST_OPS, "{routine}");
         }
     }
 }
