@@ -1,0 +1,80 @@
+//! Whether there is a GPU to use: at a glance for `run`, and by trying it for `gpu-offload doctor`.
+
+use std::env;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use gpu_offload_call::backend::{Interface, Settings, Start};
+use gpu_offload_common::Problem;
+
+use crate::guests;
+
+/// The driver's device file, on Linux and under WSL.
+const DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
+
+/// Looks for a GPU without loading CUDA, which would take a hundred times as long as the launch.
+pub fn find_gpu() -> Result<(), Problem> {
+    if let Ok(list) = env::var("CUDA_VISIBLE_DEVICES")
+        && !list
+            .trim()
+            .starts_with(|first: char| first.is_ascii_digit() || "GM".contains(first))
+    {
+        return Err(Problem::new(
+            format!("CUDA_VISIBLE_DEVICES={list:?} hides every GPU"),
+            "unset it, or name a GPU in it",
+        ));
+    }
+    let folders = env::var_os("GPU_OFFLOAD_CUDA_PATH").unwrap_or_default();
+    let has_driver = env::split_paths(&folders).any(|folder| folder.join("libcuda.so.1").exists());
+    if has_driver || DEVICE_FILES.iter().any(|file| Path::new(file).exists()) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "no NVIDIA driver is running here",
+        "install NVIDIA's driver on a machine with a GPU; give a container the GPU with --gpus all",
+    ))
+}
+
+/// Prints the findings, and fails if any is bad.
+pub fn run() -> ExitCode {
+    let shim = guests::shim().map(|path| path.display().to_string());
+    let driver = find_gpu().map(|()| "found".to_owned());
+    let cuda = driver.is_ok().then(start_cuda);
+    let findings = [
+        ("shim", Some(shim)),
+        ("driver", Some(driver)),
+        ("CUDA libraries", cuda),
+    ];
+    let mut status = ExitCode::SUCCESS;
+    for (name, finding) in findings {
+        let (ok, detail, cure) = match finding {
+            Some(Ok(detail)) => (true, detail, String::new()),
+            Some(Err(Problem { cause, cure })) => (false, cause, cure),
+            None => (
+                false,
+                "not tried, for want of a GPU".into(),
+                "see to the driver first".into(),
+            ),
+        };
+        let line = serde_json::json!({"name": name, "ok": ok, "detail": detail, "cure": cure});
+        if writeln!(std::io::stdout(), "{line}").is_err() || !ok {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}
+
+fn start_cuda() -> Result<String, Problem> {
+    let back_end = Interface::load(&guests::back_end()?)
+        .map_err(|cause| Problem::new(cause, "delete that file; it is made again"))?;
+    match (back_end.start)(&Settings::default()) {
+        Start::Ready(it) => Ok(format!(
+            "{}; {}; {}",
+            it.gpu.as_str(),
+            it.cuda.as_str(),
+            it.library.as_str()
+        )),
+        Start::Failed(it) => Err(Problem::new(it.cause.as_str(), it.cure.as_str())),
+    }
+}

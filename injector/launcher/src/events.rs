@@ -1,0 +1,186 @@
+//! `gpu-offload-inject record`: the shim's side of `gpu-offload measure`.
+//!
+//! The calls are handed over as lines of JSON, so that the launcher needs no Parquet. That file
+//! lives only between two programs of one release, and is not a stored format.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use gpu_offload_common::{Problem, Reason, Routine};
+use gpu_offload_state::{Mode, Orders, Shared, Text, unix_ns};
+use serde::Serialize;
+
+use crate::child::{self, Ended};
+use crate::launch::{self, Job};
+
+/// About 350 MiB if all are used, which takes over an hour of nothing but 1 ms calls.
+const ROWS: usize = 1 << 22;
+
+/// The options of `record`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the calls are written
+    #[arg(long, value_name = "FILE")]
+    events: PathBuf,
+    /// A word of a command to run once they are
+    #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
+    then: Vec<OsString>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// One line: first the run, then its processes, then their calls.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Event<'a> {
+    Run {
+        start_unix_ns: u64,
+        wall_ns: u64,
+        cpu_ns: u64,
+        pid: u32,
+        lost_calls: u64,
+        invalid_calls: u64,
+        not_injected: Option<String>,
+    },
+    Process {
+        pid: u64,
+        ppid: u64,
+        forked: bool,
+        start_unix_ns: u64,
+        end_unix_ns: u64,
+        cpu_ns: u64,
+        identity: serde_json::Value,
+    },
+    Call {
+        start_unix_ns: u64,
+        duration_ns: u64,
+        count: u64,
+        /// It never returned, and its duration runs to the end of its process.
+        cut: bool,
+        pid: u64,
+        tid: u64,
+        depth: u64,
+        routine: String,
+        m: u64,
+        n: u64,
+        k: u64,
+        flags: &'a str,
+        library: &'a str,
+    },
+}
+
+/// Records the command. Returns only if it was not started.
+pub fn run(args: &Args) -> Result<ExitCode, Problem> {
+    let job = Job::find(&args.command);
+    let file = launch::create_output(&args.events)?;
+    let orders = Orders {
+        mode: Mode::Record,
+        count_all: true,
+        ..Orders::default()
+    };
+    let (command, shared) = job.prepare(orders, ROWS)?;
+    let start_ns = unix_ns();
+    let ended = job.supervise(command);
+    let written = write(&file, shared, start_ns, &ended, job.out_of_reach(shared));
+    let written = written.map_err(|error| launch::unwritable(&args.events, &error));
+
+    if let (Ok(()), Some((program, arguments))) = (&written, args.then.split_first()) {
+        // Signals stay blocked in it, so that a second Ctrl-C does not lose the trace.
+        let status = Command::new(program)
+            .args(arguments)
+            .stdout(io::stderr())
+            .status()
+            .map_err(|error| {
+                Problem::new(
+                    format!("cannot run {}: {error}", program.display()),
+                    "install gpu-offload again",
+                )
+            })?;
+        if ended.status.success() {
+            child::conclude(status, Ok(()));
+        }
+    }
+    child::conclude(ended.status, written)
+}
+
+fn write(
+    file: &File,
+    shared: Shared,
+    start_ns: u64,
+    ended: &Ended,
+    not_injected: Option<String>,
+) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    let mut emit = |event: Event| {
+        serde_json::to_writer(&mut out, &event)?;
+        out.write_all(b"\n")
+    };
+    let ledger = shared.ledger;
+    let wall_ns = ended.wall.as_nanos() as u64;
+    let invalid = |routine| ledger.tally(routine).cpu(Reason::InvalidArgument).get();
+    emit(Event::Run {
+        start_unix_ns: start_ns,
+        wall_ns,
+        cpu_ns: ended.cpu.as_nanos() as u64,
+        pid: ended.pid,
+        lost_calls: ledger.lost_calls.get(),
+        invalid_calls: Routine::all().map(invalid).sum(),
+        not_injected,
+    })?;
+
+    let processes = ledger.processes.entries();
+    let latest = |pid: u64| processes.iter().rfind(|process| process.pid.get() == pid);
+    // A process that is killed cannot note its end, but the command's own is known here.
+    if let Some(process) = latest(ended.pid.into()) {
+        process.end_ns.raise(start_ns + wall_ns);
+    }
+    for process in processes {
+        let it = process.identity();
+        emit(Event::Process {
+            pid: process.pid.get(),
+            ppid: process.ppid.get(),
+            forked: process.forked.get() != 0,
+            start_unix_ns: process.start_ns.get(),
+            end_unix_ns: process.end_ns.get(),
+            cpu_ns: process.cpu_ns.get(),
+            identity: serde_json::json!({"program": it.program, "script": it.script, "hash": it.hash}),
+        })?;
+    }
+
+    let libraries: Vec<_> = ledger.libraries.entries().iter().map(Text::get).collect();
+    for (row, shape) in shared
+        .rows()
+        .iter()
+        .filter_map(|row| Some((row, row.shape()?)))
+    {
+        let (start_unix_ns, cut) = (row.start_ns.get(), row.count.get() == 0);
+        let until_the_end =
+            || latest(row.pid.get()).map_or(0, |it| it.end_ns.get().saturating_sub(start_unix_ns));
+        emit(Event::Call {
+            start_unix_ns,
+            duration_ns: if cut {
+                until_the_end()
+            } else {
+                row.duration_ns.get()
+            },
+            count: row.count.get().max(1),
+            cut,
+            pid: row.pid.get(),
+            tid: row.tid.get(),
+            depth: row.depth.get(),
+            routine: shape.routine.to_string(),
+            m: shape.m,
+            n: shape.n,
+            k: shape.k,
+            flags: str::from_utf8(shape.letters()).unwrap_or_default(),
+            library: libraries
+                .get(row.library.get() as usize)
+                .map_or("", String::as_str),
+        })?;
+    }
+    out.flush()
+}

@@ -1,0 +1,173 @@
+//! Whether a command gets the shim.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::UNIX_EPOCH;
+use std::{env, io};
+
+use gpu_offload_common::command::Identity;
+use gpu_offload_common::policy::Level;
+use gpu_offload_common::profile::{Profile, Source};
+use gpu_offload_common::verdict::{Circumstances, Kernel, Verdict};
+use gpu_offload_common::{Problem, store};
+use serde::Deserialize;
+
+use crate::launch::Job;
+use crate::{check, say};
+
+/// The gate's answer.
+pub enum Gate {
+    /// The command runs without the shim, for this reason.
+    Closed(String),
+    /// It runs with the shim.
+    Open(Box<Outlook>),
+}
+
+/// What is known ahead of a run.
+#[derive(Default)]
+pub struct Outlook {
+    /// The program keys of the processes that should start the GPU at once.
+    pub warm: Vec<String>,
+    /// The kernels that they should load.
+    pub kernels: Vec<Kernel>,
+    /// The time of the traced run, and the time predicted for this one.
+    pub walls_s: Option<(f64, f64)>,
+    /// The profile to judge this run by, if its verdict is to be stored.
+    pub profile: Option<Profile>,
+}
+
+/// What is read of `gpu-offload estimate --json`.
+#[derive(Deserialize)]
+struct Estimate {
+    pays: bool,
+    /// False where the trace shows too little to go by.
+    conclusive: bool,
+    reason: String,
+    wall_s: f64,
+    predicted_wall_s: f64,
+    #[serde(default)]
+    warm: Vec<String>,
+    #[serde(default)]
+    kernels: Vec<Kernel>,
+}
+
+/// The hash that a command's verdict is stored under.
+pub fn hash(job: &Job) -> String {
+    Identity::of(job.words, &env::current_dir().unwrap_or_default()).hash
+}
+
+/// Decides by the trace if there is one, and else by the stored verdict, unless routing is `frozen`.
+pub fn decide(
+    job: &Job,
+    trace: Option<&Path>,
+    level: Level,
+    frozen: bool,
+) -> Result<Gate, Problem> {
+    // A bad trace is the user's mistake on any machine, so it is read first.
+    let estimate = trace.map(|trace| estimate(trace, level)).transpose()?;
+    let estimate = estimate.filter(|estimate| estimate.conclusive);
+    if let Some(Estimate {
+        pays: false,
+        reason,
+        ..
+    }) = &estimate
+    {
+        return Ok(Gate::Closed(format!(
+            "by the trace, offloading does not pay: {reason}"
+        )));
+    }
+    if let Err(problem) = check::find_gpu() {
+        return Ok(Gate::Closed(format!("no usable GPU: {}", problem.cause)));
+    }
+    let (profile, source) = Profile::for_this_machine(gpu_offload_state::gpu_model().as_deref())?;
+    let calibration = matches!(source, Source::Calibration(_)).then(|| profile.id());
+    let mut outlook = Outlook {
+        profile: (!frozen).then_some(profile),
+        ..Outlook::default()
+    };
+    if let Some(estimate) = estimate {
+        (outlook.warm, outlook.kernels) = (estimate.warm, estimate.kernels);
+        outlook.walls_s = Some((estimate.wall_s, estimate.predicted_wall_s));
+    } else if !frozen && let Some(mut verdict) = stored(job, calibration, level) {
+        if !verdict.pays {
+            verdict.skipped_runs += 1;
+            // If the count cannot be kept, the verdict still lapses with age.
+            let _ = verdict.store(&hash(job));
+            return Ok(Gate::Closed(format!(
+                "by the stored verdict, offloading does not pay: {}",
+                verdict.reason
+            )));
+        }
+        (outlook.warm, outlook.kernels) = (verdict.warm, verdict.kernels);
+    }
+    Ok(Gate::Open(Box::new(outlook)))
+}
+
+fn stored(job: &Job, calibration: Option<String>, level: Level) -> Option<Verdict> {
+    let ignore = |problem: Problem| say(&format!("ignoring the stored verdict: {}", problem.cause));
+    let verdict = Verdict::load(&hash(job)).map_err(ignore).ok()??;
+    let changed = |path: &Path| {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        Some(
+            file.modified()
+                .ok()?
+                .duration_since(UNIX_EPOCH)
+                .ok()?
+                .as_secs(),
+        )
+    };
+    let paths = job.words[1..]
+        .iter()
+        .map(Path::new)
+        .chain([job.program.as_path()]);
+    let newest_input = paths.filter_map(changed).max().unwrap_or(0);
+    let given = Circumstances {
+        now: store::now(),
+        newest_input,
+        calibration,
+        level,
+    };
+    verdict.holds(&given).then_some(verdict)
+}
+
+/// Asks the estimator. Reading Parquet here would slow every launch down.
+fn estimate(trace: &Path, level: Level) -> Result<Estimate, Problem> {
+    const ESTIMATOR: &str = "gpu-offload";
+    let sibling = env::current_exe().map(|own| own.with_file_name(ESTIMATOR));
+    let unusable = |error: io::Error| {
+        Problem::new(
+            format!("--trace needs {ESTIMATOR}, which did not answer: {error}"),
+            format!("install {ESTIMATOR} beside gpu-offload-inject, from the same release"),
+        )
+    };
+    let output = Command::new(
+        sibling
+            .ok()
+            .filter(|path| path.exists())
+            .unwrap_or(ESTIMATOR.into()),
+    )
+    .args([
+        "estimate",
+        "--json",
+        "--no-store",
+        "--level",
+        &level.to_string(),
+        "--",
+    ])
+    .arg(trace)
+    .stdin(Stdio::null())
+    .output()
+    .map_err(unusable)?;
+    if !output.status.success() {
+        let text = String::from_utf8_lossy(&output.stderr);
+        let line = |label| {
+            text.lines()
+                .find_map(|line| line.trim().strip_prefix(label))
+        };
+        let told = line("error: ")
+            .zip(line("fix: "))
+            .map(|(cause, cure)| Problem::new(cause, cure));
+        return Err(told.unwrap_or_else(|| unusable(io::Error::other(output.status.to_string()))));
+    }
+    serde_json::from_slice(&output.stdout).map_err(|error| unusable(error.into()))
+}

@@ -1,0 +1,95 @@
+//! The embedded shim and back end, which must be files before they can be loaded.
+
+use std::ffi::CString;
+use std::fs::{self, DirBuilder};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{self, Path, PathBuf};
+
+use gpu_offload_call::backend;
+use gpu_offload_common::{Problem, store};
+use gpu_offload_state::SHIM_FILE;
+
+const FILES: [(&str, &[u8]); 2] = [
+    (
+        backend::FILE_NAME,
+        include_bytes!(concat!(env!("OUT_DIR"), "/libgpu_offload_cuda.so")),
+    ),
+    (
+        SHIM_FILE,
+        include_bytes!(concat!(env!("OUT_DIR"), "/libgpu_offload_shim.so")),
+    ),
+];
+
+/// The path of the back end.
+pub fn back_end() -> Result<PathBuf, Problem> {
+    Ok(folder()?.join(backend::FILE_NAME))
+}
+
+/// The path of the shim.
+pub fn shim() -> Result<PathBuf, Problem> {
+    Ok(folder()?.join(SHIM_FILE))
+}
+
+/// A folder that holds both. It is named by their contents, so a running job keeps its own.
+fn folder() -> Result<PathBuf, Problem> {
+    let in_cache = store::cache_dir().and_then(|cache| extract(&cache));
+    in_cache.or_else(|problem| {
+        private_temporary()
+            .and_then(|it| extract(&it).ok())
+            .ok_or(problem)
+    })
+}
+
+fn extract(parent: &Path) -> Result<PathBuf, Problem> {
+    let folder = path::absolute(parent)
+        .unwrap_or(parent.into())
+        .join(concat!("lib-", env!("GUESTS_HASH")));
+    let unfit = |why: &str| {
+        Problem::new(
+            format!("cannot preload from {}: {why}", folder.display()),
+            "set GPU_OFFLOAD_HOME to another folder",
+        )
+    };
+    if folder
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b" :$".contains(byte))
+    {
+        return Err(unfit(
+            "LD_PRELOAD cannot hold a space, a colon or a dollar sign",
+        ));
+    }
+    for (name, contents) in FILES {
+        let path = folder.join(name);
+        if !fs::metadata(&path).is_ok_and(|file| file.len() == contents.len() as u64) {
+            store::replace(&path, contents)?;
+        }
+    }
+    if forbids_execution(&folder) {
+        return Err(unfit("it is mounted noexec"));
+    }
+    Ok(folder)
+}
+
+/// A folder among the temporary files that nobody else can have prepared or can change.
+fn private_temporary() -> Option<PathBuf> {
+    // SAFETY: geteuid has no preconditions.
+    let user = unsafe { libc::geteuid() };
+    let folder = std::env::temp_dir().join(format!("gpu-offload-{user}"));
+    // If it is there already, the checks below decide.
+    let _ = DirBuilder::new().mode(0o700).create(&folder);
+    let found = fs::symlink_metadata(&folder).ok()?;
+    (found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0).then_some(folder)
+}
+
+fn forbids_execution(folder: &Path) -> bool {
+    let mut status = MaybeUninit::<libc::statvfs>::zeroed();
+    // SAFETY: the path is a C string, and zeroes are a valid statvfs.
+    CString::new(folder.as_os_str().as_bytes()).is_ok_and(|path| unsafe {
+        libc::statvfs(path.as_ptr(), status.as_mut_ptr());
+        status.assume_init().f_flag & libc::ST_NOEXEC != 0
+    })
+}

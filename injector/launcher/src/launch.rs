@@ -1,0 +1,135 @@
+//! Starting the user's command, with the shim or without.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{self, Command};
+use std::{env, io};
+
+use gpu_offload_common::Problem;
+use gpu_offload_state::{Orders, SHIM_FILE, Shared};
+
+use crate::child::{self, Ended};
+use crate::guests;
+use crate::program::{self, Obstacle};
+
+/// The user's command.
+pub struct Job<'a> {
+    /// Its words, of which there is at least one.
+    pub words: &'a [OsString],
+    /// The file that the first names.
+    pub program: PathBuf,
+    /// What keeps the shim out of that.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl<'a> Job<'a> {
+    /// Looks the command up. If there is none such, ends as a shell would.
+    pub fn find(words: &'a [OsString]) -> Self {
+        let program =
+            program::find(&words[0]).unwrap_or_else(|(problem, status)| fail(&problem, status));
+        Self {
+            words,
+            obstacle: program::obstacle(&program),
+            program,
+        }
+    }
+
+    /// Becomes the command, with no shim.
+    pub fn run_plain(&self) -> ! {
+        self.could_not_start(&child::replace(&mut self.command()))
+    }
+
+    /// Makes the command ready to run under the shim, with room to record `rows` calls.
+    pub fn prepare(&self, mut orders: Orders, rows: usize) -> Result<(Command, Shared), Problem> {
+        let (shared, address) = Shared::create(rows).map_err(|error| {
+            Problem::new(
+                format!("cannot share memory with the command: {error}"),
+                "mount /proc, and raise the limits of `ulimit -f` and `ulimit -v`",
+            )
+        })?;
+        orders.ledger = Some(address);
+        let mut command = self.command();
+        // A static program can have children that are within reach, but a foreign one is harmed.
+        if self.obstacle != Some(Obstacle::Foreign) {
+            command.env("LD_PRELOAD", preload_list(&guests::shim()?));
+            command.env(
+                Orders::VARIABLE,
+                serde_json::to_string(&orders).unwrap_or_default(),
+            );
+        }
+        // The command may change its folder.
+        if let Some(Ok(home)) = env::var_os("GPU_OFFLOAD_HOME").map(path::absolute) {
+            command.env("GPU_OFFLOAD_HOME", home);
+        }
+        Ok((command, shared))
+    }
+
+    /// Runs the prepared command to its end.
+    pub fn supervise(&self, mut command: Command) -> Ended {
+        child::supervise(&mut command).unwrap_or_else(|error| self.could_not_start(&error))
+    }
+
+    /// Why calls could not reach the shim, in a run that has ended.
+    pub fn out_of_reach(&self, shared: Shared) -> Option<String> {
+        let noticed = Some(shared.ledger.out_of_reach.get()).filter(|why| !why.is_empty());
+        let never_loaded = || match self.obstacle {
+            Some(obstacle) => obstacle.explain(&self.program),
+            None => format!("the shim was never loaded into {}", self.program.display()),
+        };
+        noticed.or_else(|| (shared.ledger.loaded.get() == 0).then(never_loaded))
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        command
+    }
+
+    fn could_not_start(&self, error: &io::Error) -> ! {
+        let cause = format!("cannot run {}: {error}", self.program.display());
+        let cure = "check that it is a program for this machine, and that its interpreter exists";
+        let missing = error.kind() == io::ErrorKind::NotFound;
+        fail(&Problem::new(cause, cure), if missing { 127 } else { 126 })
+    }
+}
+
+/// Opens a file for results before the command runs, so that a bad path costs nothing.
+pub fn create_output(path: &Path) -> Result<File, Problem> {
+    // Appending keeps what the command has written, should the path be /dev/stdout.
+    let stream = path.starts_with("/dev");
+    let mut options = File::options();
+    options
+        .write(true)
+        .create(true)
+        .append(stream)
+        .truncate(!stream);
+    options.open(path).map_err(|error| unwritable(path, &error))
+}
+
+/// The problem of a file for results that cannot be written.
+pub fn unwritable(path: &Path, error: &io::Error) -> Problem {
+    Problem::new(
+        format!("cannot write {}: {error}", path.display()),
+        "name a file in a writable folder with room for it",
+    )
+}
+
+fn fail(problem: &Problem, status: u8) -> ! {
+    problem.report();
+    process::exit(status.into())
+}
+
+/// The shim goes first, since another entry may be a BLAS. That of an enclosing run is left out.
+fn preload_list(shim: &Path) -> OsString {
+    let present = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = present
+        .as_bytes()
+        .split(|byte| b" :".contains(byte))
+        .map(OsStr::from_bytes);
+    let others =
+        entries.filter(|entry| !entry.is_empty() && !Path::new(entry).ends_with(SHIM_FILE));
+    let list: Vec<_> = [shim.as_os_str()].into_iter().chain(others).collect();
+    list.join(OsStr::new(":"))
+}

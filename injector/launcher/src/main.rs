@@ -1,0 +1,79 @@
+//! `gpu-offload-inject`: runs an unmodified program with its large calls on the GPU.
+
+mod check;
+mod child;
+mod events;
+mod gate;
+mod guests;
+mod hindsight;
+mod launch;
+mod program;
+mod report;
+mod run;
+mod summary;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gpu_offload_common::Problem;
+
+/// Runs an unmodified program with its large BLAS and LAPACK calls on the GPU.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command, offloading its calls if that pays
+    Run(run::Args),
+    /// Try the driver and the CUDA libraries, and print a line of JSON for each finding
+    Check,
+    /// Record a command's calls for `gpu-offload measure`
+    #[command(hide = true)]
+    Record(events::Args),
+}
+
+fn main() -> ExitCode {
+    let action = match Arguments::try_parse() {
+        Ok(arguments) => arguments.action,
+        Err(error) => return usage(&error),
+    };
+    let result = match action {
+        Action::Run(args) => run::run(&args),
+        Action::Check => Ok(check::run()),
+        Action::Record(args) => events::run(&args),
+    };
+    result.unwrap_or_else(|problem| problem.report())
+}
+
+/// Gives a mistake on the command line the form of every other error.
+fn usage(error: &clap::Error) -> ExitCode {
+    let text = error.render().to_string();
+    let Some(message) = text.strip_prefix("error: ") else {
+        error.exit()
+    };
+    let cause: Vec<_> = message
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .map(str::trim)
+        .collect();
+    let tip = message
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("tip: "));
+    Problem::new(
+        cause.join(" "),
+        tip.unwrap_or("add --help to see how the command is used"),
+    )
+    .report();
+    ExitCode::from(2)
+}
+
+/// Writes one line of the launcher's own to standard error, if anybody is there to read it.
+fn say(line: &str) {
+    let line = format!("gpu-offload: {}\n", Problem::printable(line));
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,207 @@
+//! `gpu-offload-inject run`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use gpu_offload_common::Problem;
+use gpu_offload_common::policy::Level;
+use gpu_offload_state::{Mode, Orders};
+
+use crate::gate::{self, Gate, Outlook};
+use crate::launch::{self, Job};
+use crate::report::Report;
+use crate::{child, hindsight, say, summary};
+
+/// The options of `run`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// From 1 (only sure, large wins) to 10 (borderline calls too)
+    #[arg(long, value_name = "1..10", default_value_t)]
+    level: Level,
+    /// Decide by this trace of the command whether offloading pays
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Compute offloaded calls on the CPU too, use the CPU's result, and fail if they disagree
+    #[arg(long)]
+    verify: bool,
+    /// Offload every call that can be, however small, whether it pays or not
+    #[arg(long)]
+    force: bool,
+    /// Route by the profile alone, for results that repeat bit for bit
+    #[arg(long)]
+    frozen: bool,
+    /// Count every call, and write where each went as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// The most GPU memory that a process holds for operands, such as 512M or 8G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_gpu_memory: Option<u64>,
+    /// Allow TF32 in single-precision level-3 calls: faster, but good to only about three digits
+    #[arg(long)]
+    tf32: bool,
+    /// Allow cuBLAS to emulate double precision in level-3 calls, where it can
+    #[arg(long)]
+    emulate_fp64: bool,
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Runs the command. Returns only if it was not started.
+pub fn run(args: &Args) -> Result<ExitCode, Problem> {
+    let job = Job::find(&args.command);
+    let gate = if args.force {
+        Gate::Open(Box::default())
+    } else {
+        gate::decide(&job, args.trace.as_deref(), args.level, args.frozen)?
+    };
+    let file = args
+        .report
+        .as_deref()
+        .map(launch::create_output)
+        .transpose()?;
+    let outlook = match gate {
+        Gate::Open(outlook) => outlook,
+        Gate::Closed(why) => return args.run_plain(&job, file.as_ref(), why),
+    };
+    let orders = args.orders(&outlook);
+    let all_counted = orders.count_all;
+    let (command, shared) = match job.prepare(orders, 0) {
+        Ok(prepared) => prepared,
+        Err(problem) if args.force || args.verify => return Err(problem),
+        Err(Problem { cause, cure }) => {
+            return args.run_plain(&job, file.as_ref(), format!("{cause}; {cure}"));
+        }
+    };
+    // Said at once, since the command may run for days.
+    let obstacle = job.obstacle.map(|obstacle| obstacle.explain(&job.program));
+    args.tell(obstacle.clone());
+
+    let ended = job.supervise(command);
+
+    let report = Report::of(
+        shared.ledger,
+        ended.wall.as_secs_f64(),
+        job.out_of_reach(shared),
+    );
+    let written = args.write(&report, file.as_ref());
+    let succeeded = ended.status.success();
+    if let Some(profile) = &outlook.profile
+        && report.reason.is_none()
+        && let Some(mut verdict) = hindsight::verdict(&job, succeeded, shared.ledger, profile)
+    {
+        verdict.level = Some(args.level.get());
+        args.tell(
+            verdict
+                .store(&gate::hash(&job))
+                .err()
+                .map(|it| format!("the verdict is not stored: {}", it.cause)),
+        );
+    }
+    args.tell(report.reason.clone().filter(|_| report.reason != obstacle));
+    if report.reason.is_none() || !report.routines.is_empty() {
+        args.tell(summary::routes(&report, all_counted));
+    }
+    args.tell(if args.verify {
+        summary::verification(&report)
+    } else {
+        summary::savings(&report, outlook.walls_s)
+    });
+    child::conclude(ended.status, written.and(agreement(&report)))
+}
+
+fn agreement(report: &Report) -> Result<(), Problem> {
+    match report.disagreements() {
+        0 => Ok(()),
+        count => Err(Problem::new(
+            format!(
+                "the GPU and the CPU disagree on {}; the command got the CPU's results",
+                summary::calls(count)
+            ),
+            "do not offload this command on this machine until the cause is known",
+        )),
+    }
+}
+
+impl Args {
+    fn orders(&self, outlook: &Outlook) -> Orders {
+        Orders {
+            mode: match (self.force, self.frozen) {
+                (true, _) => Mode::Force,
+                (_, true) => Mode::Frozen,
+                _ => Mode::Learn,
+            },
+            level: self.level.get(),
+            count_all: self.force || self.report.is_some(),
+            verify: self.verify,
+            max_gpu_memory: self.max_gpu_memory.unwrap_or(0),
+            tf32: self.tf32,
+            emulate_fp64: self.emulate_fp64,
+            warm: outlook.warm.clone(),
+            kernels: outlook.kernels.clone(),
+            ledger: None,
+        }
+    }
+
+    fn run_plain(&self, job: &Job, file: Option<&File>, why: String) -> Result<ExitCode, Problem> {
+        self.tell([format!("running on the CPU: {why}")]);
+        self.write(&Report::not_injected(why), file)?;
+        job.run_plain()
+    }
+
+    fn write(&self, report: &Report, file: Option<&File>) -> Result<(), Problem> {
+        let Some((file, path)) = file.zip(self.report.as_ref()) else {
+            return Ok(());
+        };
+        report
+            .write(file)
+            .map_err(|error| launch::unwritable(path, &error))
+    }
+
+    fn tell(&self, lines: impl IntoIterator<Item = String>) {
+        lines
+            .into_iter()
+            .filter(|_| !self.quiet)
+            .for_each(|line| say(&line));
+    }
+}
+
+/// Bytes, with an optional K, M, G or T for a power of 1024, as `ulimit` and Docker count.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let prefix = unit
+        .strip_suffix("ib")
+        .or(unit.strip_suffix('b'))
+        .unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|known| *known == prefix);
+    let bytes = power
+        .zip(number.trim().parse::<f64>().ok())
+        .map(|(power, number)| number * 1024_f64.powi(power as i32));
+    bytes
+        .filter(|&bytes| bytes >= 1024.0)
+        .map(|bytes| bytes as u64)
+        .ok_or("a size is at least 1K, and looks like 512M or 1.5G")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_are_read_in_the_usual_spellings() {
+        for text in ["1.5G", "1536M", "1536 MiB", "1.5gb", "1610612736"] {
+            assert_eq!(parse_size(text), Ok(3 << 29), "{text}");
+        }
+        for text in ["", "G", "8", "-1G", "0G", "nan", "inf", "1X", "1GG", "1 é"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}

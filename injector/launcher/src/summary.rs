@@ -1,0 +1,104 @@
+//! What a run did, in plain words.
+
+use crate::report::{Line, Report};
+
+/// Where the calls went, and why. `all_counted` says whether small calls are among them.
+pub fn routes(report: &Report, all_counted: bool) -> Vec<String> {
+    let (gpu, cpu) = (report.calls_gpu, report.calls_cpu);
+    let besides = if all_counted {
+        ""
+    } else {
+        ", besides any that were too small to count"
+    };
+    let headline = match gpu + cpu {
+        0 if all_counted => "the command made no call that can be offloaded".into(),
+        0 => "the command made no call large enough to offload".into(),
+        _ => format!(
+            "{} ran on the GPU and {cpu} on the CPU{besides}",
+            calls(gpu)
+        ),
+    };
+    let lines = report
+        .routines
+        .iter()
+        .filter(|(_, line)| line.calls_gpu + line.calls_cpu > 0);
+    let lines = lines.map(|(routine, line)| {
+        let on_gpu = (line.calls_gpu > 0)
+            .then(|| format!("{} on the GPU in {}", line.calls_gpu, time(line.gpu_s)));
+        let on_cpu = line
+            .reasons
+            .iter()
+            .map(|(reason, count)| format!("{count} on the CPU ({})", reason.words()));
+        format!(
+            "  {routine:<7} {}",
+            on_gpu
+                .into_iter()
+                .chain(on_cpu)
+                .collect::<Vec<_>>()
+                .join("; ")
+        )
+    });
+    [headline].into_iter().chain(lines).collect()
+}
+
+/// The time saved beside the time predicted. `walls_s` are the traced and the predicted wall time.
+pub fn savings(report: &Report, walls_s: Option<(f64, f64)>) -> Vec<String> {
+    let total = |part: fn(&Line) -> f64| report.routines.values().map(part).sum::<f64>();
+    let cpu_s = total(|line| line.predicted_cpu_s);
+    let in_calls = (cpu_s > 0.0).then(|| {
+        format!(
+            "against the predicted CPU time, those on the GPU saved {} (predicted: {}), less {} of waiting for it to start",
+            time(cpu_s - total(|line| line.gpu_s)),
+            time(cpu_s - total(|line| line.predicted_gpu_s)),
+            time(report.start_up_s),
+        )
+    });
+    let whole = walls_s
+        .zip(report.wall_s)
+        .map(|((traced_s, predicted_s), wall_s)| {
+            format!(
+                "the run took {} (predicted: {}; traced: {})",
+                time(wall_s),
+                time(predicted_s),
+                time(traced_s)
+            )
+        });
+    in_calls.into_iter().chain(whole).collect()
+}
+
+/// What `--verify` found.
+pub fn verification(report: &Report) -> Vec<String> {
+    let lines = report.routines.iter().filter_map(|(routine, line)| {
+        let found = line.verified.as_ref()?;
+        let verdict = match found.disagreements {
+            0 => "all agree".into(),
+            count => format!("{count} DISAGREE"),
+        };
+        let difference = found.largest_difference;
+        Some(format!(
+            "verified {routine}: {}, largest difference {difference:.1e}, {verdict}",
+            calls(found.calls)
+        ))
+    });
+    let mut lines: Vec<_> = lines.collect();
+    if lines.is_empty() {
+        lines.push(
+            "nothing was verified, since nothing was offloaded; --force offloads all that it can"
+                .into(),
+        );
+    }
+    lines
+}
+
+/// A number of calls.
+pub fn calls(count: u64) -> String {
+    format!("{count} call{}", if count == 1 { "" } else { "s" })
+}
+
+fn time(seconds: f64) -> String {
+    if seconds.abs() < 0.1 {
+        format!("{:.1} ms", seconds * 1e3)
+    } else {
+        format!("{seconds:.2} s")
+    }
+}

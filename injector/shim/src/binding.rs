@@ -1,0 +1,196 @@
+//! Which function each caller's use of each name is bound to.
+//!
+//! One name can have two providers in a process, so a binding belongs to a calling module. Each
+//! name has a list of them that only grows, and is read without a lock.
+
+use std::ffi::{CStr, CString};
+use std::io::Write;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+use std::{iter, mem};
+
+use gpu_offload_common::symbol::Symbol;
+
+use crate::layout::Layout;
+use crate::modules::{self, Module};
+use crate::{entry, host, lifecycle, process, resolve};
+
+/// Code that is in no module, such as a compiler's output at run time, is bound a page at a time.
+const PAGE: usize = 4096;
+
+/// cuSOLVER does some of its work in the CPU's LAPACK, from threads of its own too.
+const CUDA_LIBRARIES: [&str; 1] = ["libcusolver"];
+
+static HEADS: [AtomicPtr<Binding>; entry::COUNT] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; entry::COUNT];
+static ANY_BOUND: AtomicBool = AtomicBool::new(false);
+
+/// The meaning of one name to one calling module.
+pub struct Binding {
+    start: usize,
+    /// Zero once the calling module has been unloaded.
+    length: AtomicUsize,
+    next: AtomicPtr<Binding>,
+    /// The function that the call would have reached without the shim.
+    pub target: usize,
+    /// What that function is. Without this, calls are forwarded unread.
+    pub routine: Option<Known>,
+}
+
+/// A function of the table, in the library that provides it.
+pub struct Known {
+    /// Where its arguments are.
+    pub layout: Layout,
+    /// Whether small calls are looked at too.
+    pub count_all: bool,
+    /// The library.
+    pub library: Module,
+    symbol: Symbol,
+    /// The size of its integers; zero until that has been tested, one if the test failed.
+    integer_bytes: AtomicU8,
+}
+
+/// The binding of the export `index` for a call that returns to `caller`.
+#[inline(always)]
+pub fn find(index: usize, caller: usize) -> &'static Binding {
+    let covers = |it: &&Binding| caller.wrapping_sub(it.start) < it.length.load(Relaxed);
+    list(index)
+        .find(covers)
+        .unwrap_or_else(|| bind(index, caller))
+}
+
+/// Forgets the bindings of modules that have gone, since others may take their addresses.
+pub fn forget_unloaded() {
+    if ANY_BOUND.load(Relaxed) {
+        // Read first, so that a binding made meanwhile is not judged by an old list of modules.
+        let bindings: Vec<_> = (0..entry::COUNT).flat_map(list).collect();
+        let modules = modules::loaded();
+        for binding in bindings {
+            if modules::holding(&modules, binding.start).is_none() {
+                binding.length.store(0, Relaxed);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn list(index: usize) -> impl Iterator<Item = &'static Binding> {
+    // SAFETY: a link is null or a binding that was complete when it was published, and is never freed.
+    let follow = |link: &AtomicPtr<Binding>| unsafe { link.load(Acquire).as_ref() };
+    iter::successors(HEADS.get(index).and_then(follow), move |it| {
+        follow(&it.next)
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn bind(index: usize, caller: usize) -> &'static Binding {
+    let name = entry::name(index).unwrap_or_default();
+    let Some(binding) = host::unnoticed(|| resolve(&name, caller)).flatten() else {
+        // There is nothing to call. End as the dynamic loader would have.
+        let _ = writeln!(
+            std::io::stderr(),
+            "symbol lookup error: undefined symbol: {}",
+            name.to_string_lossy()
+        );
+        // SAFETY: _exit has no preconditions.
+        unsafe { libc::_exit(127) }
+    };
+    host::unnoticed(|| publish(index, binding)).unwrap_or_else(|| std::process::abort())
+}
+
+fn publish(index: usize, binding: Binding) -> &'static Binding {
+    ANY_BOUND.store(true, Relaxed);
+    // A module that is loaded and unloaded in a loop must not make the list grow.
+    let same = |old: &&Binding| {
+        (old.start, old.target, old.routine.is_some())
+            == (binding.start, binding.target, binding.routine.is_some())
+    };
+    if let Some(old) = list(index).find(same) {
+        old.length.store(binding.length.into_inner(), Relaxed);
+        return old;
+    }
+    let binding: &'static Binding = Box::leak(Box::new(binding));
+    let link = |head| {
+        binding.next.store(head, Relaxed);
+        Some(ptr::from_ref(binding).cast_mut())
+    };
+    // The closure never declines.
+    let _ = HEADS[index].fetch_update(Release, Acquire, link);
+    binding
+}
+
+fn resolve(name: &CStr, caller: usize) -> Option<Binding> {
+    let modules = modules::loaded();
+    let position = modules::holding(&modules, caller);
+    let target = resolve::provider(&modules, position, name)?;
+    let page = caller & !(PAGE - 1);
+    let span = position.map_or(page..page + PAGE, |at| modules[at].span.clone());
+    let from_cuda = position.is_some_and(|at| modules[at].is_named(&CUDA_LIBRARIES));
+
+    // The search may have loaded the provider.
+    let library = modules::loaded()
+        .into_iter()
+        .find(|module| module.span.contains(&target));
+    library.iter().for_each(Module::pin);
+    let routine = library
+        .filter(|_| !from_cuda)
+        .and_then(|library| Known::new(name, target, library));
+    lifecycle::blas_is_in_use();
+    Some(Binding {
+        start: span.start,
+        length: span.len().into(),
+        next: AtomicPtr::default(),
+        target,
+        routine,
+    })
+}
+
+impl Known {
+    fn new(name: &CStr, target: usize, library: Module) -> Option<Self> {
+        let symbol = Symbol::parse(name.to_str().ok()?)?;
+        if symbol.spelling.is_alias() {
+            let usual = Symbol {
+                spelling: symbol.spelling.canonical(),
+                ..symbol
+            };
+            library
+                .lookup(&CString::new(usual.to_string()).ok()?)
+                .filter(|&it| it == target)?;
+        }
+        Some(Self {
+            layout: Layout::of(symbol),
+            count_all: process::setup().orders.count_all,
+            library,
+            symbol,
+            integer_bytes: AtomicU8::new(if symbol.spelling.is_wide() { 8 } else { 0 }),
+        })
+    }
+
+    /// Whether the library's integers have 64 bits, if that can be established.
+    pub fn is_wide(&self) -> Option<bool> {
+        if self.integer_bytes.load(Relaxed) == 0 {
+            self.integer_bytes
+                .store(self.test_width().unwrap_or(1), Relaxed);
+        }
+        let bytes = self.integer_bytes.load(Relaxed);
+        (bytes > 1).then_some(bytes == 8)
+    }
+
+    /// Asks for the largest of three numbers, with a count that is 3 in 32 bits and negative in 64.
+    fn test_width(&self) -> Option<u8> {
+        type Idamax = unsafe extern "C" fn(&u64, &[f64; 3], &u64) -> i32;
+        let name = format!("{}idamax_", self.symbol.spelling.canonical().prefix);
+        let address = self.library.lookup(&CString::new(name).ok()?)?;
+        // SAFETY: that is idamax's signature in either width, and its library is pinned.
+        let found = unsafe {
+            mem::transmute::<usize, Idamax>(address)(&0xffff_ffff_0000_0003, &[1.0, 2.0, 1.0], &1)
+        };
+        match found {
+            2 => Some(4),
+            0 => Some(8),
+            _ => None,
+        }
+    }
+}

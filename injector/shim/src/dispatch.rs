@@ -1,0 +1,265 @@
+//! What becomes of a call that is not simply passed on.
+
+use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
+
+use gpu_offload_call::{Call, OwnedCall, Provider, Refusal};
+use gpu_offload_common::policy::{LEAST_OPS, Route};
+use gpu_offload_common::{Reason, Shape};
+use gpu_offload_learn::{Plan, Side};
+use gpu_offload_state::Mode;
+use gpu_offload_verify::Judgement;
+
+use crate::binding::{Binding, Known};
+use crate::entry::Action;
+use crate::host;
+use crate::layout::Arguments;
+use crate::nesting::{self, Mark};
+use crate::process::{self, Process, count_on_cpu, setup};
+use crate::record::Recording;
+
+/// The share of a call's predicted saving that it may spend waiting for a busy GPU.
+const PATIENCE: f64 = 0.1;
+
+/// A call that is under way in the program's own library. It lives in the trampoline's frame.
+pub struct Pending {
+    mark: Mark,
+    began: Instant,
+    sequel: Sequel,
+}
+
+/// What is done when the program's own library has returned.
+#[derive(Default)]
+enum Sequel {
+    #[default]
+    Nothing,
+    Learn(Planned),
+    Record(Recording),
+    Verify(Box<Trial>),
+}
+
+/// A call that the router has weighed.
+struct Planned {
+    known: &'static Known,
+    shape: Shape,
+    plan: Plan,
+}
+
+/// A call that the GPU has made on copies.
+struct Trial {
+    call: Call,
+    input: OwnedCall,
+    on_gpu: OwnedCall,
+}
+
+/// Decides on a call, and makes it if it is for the GPU. Fills `pending` if it answers `Wrap`.
+///
+/// # Safety
+/// `arguments` are those of a call through `binding` that is under way.
+pub unsafe fn begin(
+    binding: &'static Binding,
+    arguments: &Arguments,
+    pending: &mut MaybeUninit<Pending>,
+) -> Action {
+    let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize);
+    let Some(known) = &binding.routine else {
+        return Action::Jump;
+    };
+    if nesting::in_back_end() || (mark.depth > 0 && !known.count_all) {
+        return Action::Jump;
+    }
+    let routine = known.layout.routine;
+    // SAFETY: the caller's promise. The low halves of wide integers are valid narrow ones.
+    let call = match unsafe {
+        known
+            .layout
+            .decode(arguments, known.is_wide().unwrap_or(false))
+    } {
+        Ok(call) => call,
+        Err(refusal) => {
+            if refusal == Refusal::Invalid && mark.depth == 0 {
+                count_on_cpu(routine, Reason::InvalidArgument);
+            }
+            return Action::Jump;
+        }
+    };
+    let sequel = if setup().orders.mode == Mode::Record {
+        // SAFETY: the caller's promise.
+        Sequel::Record(Recording::begin(
+            known,
+            unsafe { known.layout.shape(arguments) },
+            mark.depth,
+        ))
+    } else if mark.depth > 0 {
+        count_on_cpu(routine, Reason::Nested);
+        return Action::Jump;
+    } else {
+        // SAFETY: the target is pinned. It is called only for a workspace query, which only the
+        // Fortran form has, and only if its width is known.
+        match route(known, &call, unsafe { Provider::new(binding.target as _) }) {
+            Some(sequel) => sequel,
+            None => return Action::Return,
+        }
+    };
+    pending
+        .write(Pending {
+            mark,
+            began: Instant::now(),
+            sequel,
+        })
+        .mark
+        .set();
+    Action::Wrap
+}
+
+/// Finishes a call that the program's own library has made.
+pub fn end(pending: &mut Pending) {
+    let took = pending.began.elapsed();
+    pending.mark.clear();
+    match std::mem::take(&mut pending.sequel) {
+        Sequel::Nothing => {}
+        Sequel::Learn(planned) => planned.learn(Side::Cpu, took.as_secs_f64()),
+        Sequel::Record(recording) => recording.end(took),
+        Sequel::Verify(trial) => trial.judge(),
+    }
+}
+
+/// Routes an outermost call. Gives `None` if the GPU has made it.
+fn route(known: &'static Known, call: &Call, provider: Provider) -> Option<Sequel> {
+    let shape = *call.shape();
+    let planned = plan(known, call);
+    let offloaded = match &planned {
+        Err(reason) => Err(*reason),
+        Ok(Some(Planned { plan, .. })) if let Route::Cpu(reason) = plan.decision.route => {
+            Err(reason)
+        }
+        Ok(planned) => offload(call, provider, planned.as_ref()),
+    };
+    offloaded.unwrap_or_else(|reason| {
+        count_on_cpu(shape.routine, reason);
+        // Where the GPU turned the call down, a faster CPU time would promise a saving that is none.
+        let by_choice = [
+            Reason::SmallGain,
+            Reason::StartUp,
+            Reason::Remeasured,
+            Reason::GpuBusy,
+        ];
+        let planned = planned
+            .ok()
+            .flatten()
+            .filter(|_| by_choice.contains(&reason));
+        Some(planned.map_or(Sequel::Nothing, Sequel::Learn))
+    })
+}
+
+/// The router's plan for a call, or none if every call is to be offloaded.
+fn plan(known: &'static Known, call: &Call) -> Result<Option<Planned>, Reason> {
+    let shape = *call.shape();
+    if !shape.routine.is_offloaded() {
+        Err(Reason::TracedOnly)
+    } else if known.is_wide().is_none() {
+        Err(Reason::UnknownLibrary)
+    } else if call.is_trivial() {
+        Err(Reason::NothingToCompute)
+    } else if setup().orders.mode == Mode::Force {
+        if shape.is_served() {
+            Ok(None)
+        } else {
+            Err(Reason::UnsupportedOption)
+        }
+    } else if shape.ops() < LEAST_OPS {
+        Err(Reason::TooSmall)
+    } else {
+        let process = Process::current();
+        let plan = process
+            .routing
+            .plan(&shape, known.library.path(), &process.gpu)?;
+        Ok(Some(Planned { known, shape, plan }))
+    }
+}
+
+/// Makes a call on the GPU. With `--verify` that is on copies, and the CPU has yet to make it.
+fn offload(
+    call: &Call,
+    provider: Provider,
+    planned: Option<&Planned>,
+) -> Result<Option<Sequel>, Reason> {
+    let (orders, gpu) = (&setup().orders, &Process::current().gpu);
+    let workspace =
+        nesting::as_back_end(|| call.check_workspace(provider)).ok_or(Reason::ShortWorkspace)?;
+    let (cpu_s, gpu_s) = planned.map_or((0.0, 0.0), |it| {
+        (it.plan.decision.cpu_s, it.plan.decision.gpu_s)
+    });
+    let patience = (orders.mode == Mode::Learn)
+        .then(|| Duration::try_from_secs_f64(PATIENCE * (cpu_s - gpu_s)).unwrap_or_default());
+    let copy = || OwnedCall::copy_of(call).ok_or(Reason::NoRoomToVerify);
+    let trial = if orders.verify {
+        Some(Trial {
+            call: *call,
+            input: copy()?,
+            on_gpu: copy()?,
+        })
+    } else {
+        None
+    };
+
+    let seconds = gpu.offload(
+        trial.as_ref().map_or(call, |trial| trial.on_gpu.call()),
+        patience,
+    )?;
+    // A panic from here on must not send the call, whose arrays now hold results, to the CPU.
+    host::unnoticed(|| {
+        if trial.is_none() {
+            workspace.write(call);
+        }
+        if let Some(tally) = process::tally(call.shape().routine) {
+            tally.gpu.add(1);
+            tally.gpu_s.add(seconds);
+            tally.predicted_cpu_s.add(cpu_s);
+            tally.predicted_gpu_s.add(gpu_s);
+        }
+        planned.inspect(|planned| planned.learn(Side::Gpu, seconds));
+    });
+    Ok(trial.map(|trial| Sequel::Verify(Box::new(trial))))
+}
+
+impl Planned {
+    fn learn(&self, side: Side, seconds: f64) {
+        let process = Process::current();
+        let saving_s = process.routing.observe(
+            &self.shape,
+            self.known.library.path(),
+            &self.plan,
+            side,
+            seconds,
+        );
+        if saving_s != 0.0
+            && let (Some(entry), Some(tally)) =
+                (process.entry(), process::tally(self.shape.routine))
+        {
+            entry.saving_s.add(saving_s);
+            tally.worth_warming[usize::from(self.shape.vectors())].set(1);
+        }
+    }
+}
+
+impl Trial {
+    fn judge(&self) {
+        let Some(tally) = process::tally(self.call.shape().routine) else {
+            return;
+        };
+        let judge = || {
+            gpu_offload_verify::judge(
+                self.input.call(),
+                self.on_gpu.call(),
+                &self.call,
+                setup().orders.tf32,
+            )
+        };
+        // A judgement that could not be reached is no agreement.
+        let judgement = host::unnoticed(judge).unwrap_or(Judgement::WRONG);
+        tally.verified.add(1);
+        tally.disagreed.add(u64::from(!judgement.agrees));
+        tally.difference_bits.raise(judgement.difference.to_bits());
+    }
+}

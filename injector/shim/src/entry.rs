@@ -1,0 +1,186 @@
+//! The exported functions, and the assembly between them and Rust.
+//!
+//! The program's own function is always entered from assembly, with the caller's registers and
+//! stack words. So hidden string lengths arrive as they were passed, and an exception or `longjmp`
+//! out of `xerbla` crosses no Rust frame.
+
+use std::arch::naked_asm;
+use std::ffi::CString;
+use std::mem::{MaybeUninit, offset_of};
+
+use crate::binding::{self, Binding};
+use crate::dispatch::{self, Pending};
+use crate::host;
+use crate::layout::Arguments;
+
+macro_rules! stub {
+    ($name:ident, $index:literal) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() {
+            naked_asm!("mov r11d, {}", "jmp {}", const $index, sym trampoline)
+        }
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+
+/// The name of an exported function.
+pub fn name(index: usize) -> Option<CString> {
+    CString::new(NAMES.split(' ').nth(index)?).ok()
+}
+
+/// What the trampoline does next.
+#[repr(u32)]
+pub enum Action {
+    /// Jumps to the program's own function, which returns to the caller.
+    Jump = 0,
+    /// Calls that function, and then [`leave`].
+    Wrap = 1,
+    /// Returns: the work is done.
+    Return = 2,
+}
+
+/// The trampoline's stack frame, up to its saved `rbp`.
+#[repr(C, align(16))]
+struct Frame {
+    vectors: [[u64; 2]; 8],
+    integers: [usize; 6],
+    rax: usize,
+    target: MaybeUninit<usize>,
+    stack_words: MaybeUninit<usize>,
+    pending: MaybeUninit<Pending>,
+}
+
+/// Takes the index of the exported function in `r11`, which calls may always overwrite.
+#[unsafe(naked)]
+extern "C" fn trampoline() {
+    naked_asm!(
+        ".macro each_argument move",
+        "  .irp n, 0,1,2,3,4,5,6,7",
+        "    \\move movaps, xmm\\n, {vectors}+16*\\n",
+        "  .endr",
+        "  \\move mov, rdi, {integers}",
+        "  \\move mov, rsi, {integers}+8",
+        "  \\move mov, rdx, {integers}+16",
+        "  \\move mov, rcx, {integers}+24",
+        "  \\move mov, r8, {integers}+32",
+        "  \\move mov, r9, {integers}+40",
+        "  \\move mov, rax, {rax}",
+        ".endm",
+        ".macro store_slot instruction, register, offset",
+        "  \\instruction [rbp - {size} + \\offset], \\register",
+        ".endm",
+        ".macro load_slot instruction, register, offset",
+        "  \\instruction \\register, [rbp - {size} + \\offset]",
+        ".endm",
+
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "sub rsp, {size}",
+        "each_argument store_slot",
+        "mov rdi, rsp",
+        "lea rsi, [rbp + 8]",
+        "mov edx, r11d",
+        "call {enter}",
+        "load_slot mov, r11, {target}",
+        "test eax, eax",
+        "jnz 2f",
+        "each_argument load_slot",
+        ".cfi_remember_state",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "jmp r11",
+        ".cfi_restore_state",
+
+        "2:",
+        "sub eax, {done}",
+        "jz 5f",
+        // Copy the stack arguments, keeping the stack aligned.
+        "load_slot mov, rcx, {stack_words}",
+        "lea rax, [8 * rcx]",
+        "sub rsp, rax",
+        "and rsp, -16",
+        "jrcxz 4f",
+        "3:",
+        "mov rax, [rbp + 8 + 8 * rcx]",
+        "mov [rsp - 8 + 8 * rcx], rax",
+        "dec ecx",
+        "jnz 3b",
+        "4:",
+        "each_argument load_slot",
+        "call r11",
+        // Libraries translated by f2c return an int.
+        "store_slot mov, rax, {rax}",
+        "lea rdi, [rbp - {size}]",
+        "call {leave}",
+        "load_slot mov, rax, {rax}",
+        "5:",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        size = const size_of::<Frame>(),
+        vectors = const offset_of!(Frame, vectors),
+        integers = const offset_of!(Frame, integers),
+        rax = const offset_of!(Frame, rax),
+        target = const offset_of!(Frame, target),
+        stack_words = const offset_of!(Frame, stack_words),
+        done = const Action::Return as u32,
+        enter = sym enter,
+        leave = sym leave,
+    )
+}
+
+/// The path of a small call, which takes no lock and allocates nothing.
+///
+/// # Safety
+/// `stack` points to the return address of the call whose registers are in `frame`.
+unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, index: u32) -> Action {
+    // SAFETY: the caller's promise.
+    let (caller, arguments) = unsafe {
+        let floats = [frame.vectors[0][0], frame.vectors[1][0]];
+        (
+            *stack,
+            Arguments::new(&frame.integers, floats, stack.add(1)),
+        )
+    };
+    let binding = binding::find(index as usize, caller);
+    frame.target.write(binding.target);
+    match &binding.routine {
+        // SAFETY: the binding is of this call's routine.
+        Some(routine) if routine.count_all || !unsafe { routine.layout.is_small(&arguments) } => {
+            frame.stack_words.write(routine.layout.stack_words());
+            // SAFETY: as above.
+            unsafe { examine(binding, &arguments, &mut frame.pending) }
+        }
+        _ => Action::Jump,
+    }
+}
+
+/// # Safety
+/// As for [`dispatch::begin`].
+#[cold]
+#[inline(never)]
+unsafe fn examine(
+    binding: &'static Binding,
+    arguments: &Arguments,
+    pending: &mut MaybeUninit<Pending>,
+) -> Action {
+    // SAFETY: the caller's promise.
+    host::unnoticed(|| unsafe { dispatch::begin(binding, arguments, pending) })
+        .unwrap_or(Action::Jump)
+}
+
+/// # Safety
+/// [`enter`] answered [`Action::Wrap`] for this frame, and so filled `pending`.
+unsafe extern "C" fn leave(frame: &mut Frame) {
+    // SAFETY: the caller's promise.
+    host::unnoticed(|| dispatch::end(unsafe { frame.pending.assume_init_mut() }));
+}

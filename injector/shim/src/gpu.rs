@@ -1,0 +1,190 @@
+//! Starting the back end and making calls in it, safely beside fork and exit.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpu_offload_call::Call;
+use gpu_offload_call::backend::{self, Interface, Outcome, Settings, Start};
+use gpu_offload_common::{Reason, Routine};
+
+use crate::monitor::{self, Monitor};
+use crate::process::{self, setup};
+use crate::{host, lifecycle, nesting};
+
+/// Whether this process, or one that it was forked from, has set about starting CUDA.
+static CUDA_TOUCHED: AtomicBool = AtomicBool::new(false);
+/// Held across a fork and across loading libraries, which would leave the child half of each.
+static LOADING_OR_FORKING: AtomicBool = AtomicBool::new(false);
+
+fn exclude_others() {
+    host::wait_until(|| !LOADING_OR_FORKING.swap(true, SeqCst));
+}
+
+/// Waits until no library of the GPU is half loaded.
+pub extern "C" fn before_fork() {
+    // The driver itself forks, to run nvidia-modprobe.
+    if !nesting::in_back_end() {
+        exclude_others();
+    }
+}
+
+/// Undoes [`before_fork`], in parent and child.
+pub extern "C" fn after_fork() {
+    if !nesting::in_back_end() {
+        LOADING_OR_FORKING.store(false, SeqCst);
+    }
+}
+
+/// Runs `work` while no fork can happen, and no thread that it starts can take a signal.
+fn loading<T>(work: impl FnOnce() -> T) -> Option<T> {
+    exclude_others();
+    let result = host::unnoticed(|| host::without_signals(work));
+    LOADING_OR_FORKING.store(false, SeqCst);
+    result
+}
+
+/// This process's use of the GPU.
+pub struct Gpu {
+    /// CUDA is unusable in the child of a process that started it.
+    inherited_cuda: bool,
+    back_end: OnceLock<Option<&'static Interface>>,
+    monitor: OnceLock<Mutex<Monitor>>,
+    warm_up_began: OnceLock<Instant>,
+    /// How many threads are in the back end.
+    visitors: AtomicUsize,
+    closed: AtomicBool,
+}
+
+impl Default for Gpu {
+    fn default() -> Self {
+        Self {
+            inherited_cuda: CUDA_TOUCHED.load(SeqCst),
+            back_end: OnceLock::new(),
+            monitor: OnceLock::new(),
+            warm_up_began: OnceLock::new(),
+            visitors: AtomicUsize::new(0),
+            closed: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Gpu {
+    /// Starts the GPU, and loads the kernels that the verdict names, in a thread of its own.
+    pub fn warm_up(&'static self) {
+        let warm_up = || {
+            let back_end = self.visit(|| self.admit(Duration::ZERO).and_then(|()| self.start()))?;
+            for kernel in &setup().orders.kernels {
+                if let Some(routine) = Routine::from_name(&kernel.routine) {
+                    self.visit(|| {
+                        (back_end.warm)(routine, kernel.vectors);
+                        monitor::note_own_use();
+                        Ok(())
+                    })?;
+                }
+            }
+            Ok::<_, Reason>(())
+        };
+        let thread = thread::Builder::new()
+            .name("gpu-warm-up".into())
+            .stack_size(8 << 20);
+        if host::without_signals(|| thread.spawn(warm_up)).is_ok() {
+            self.warm_up_began.get_or_init(Instant::now);
+        }
+    }
+
+    /// When the warm-up began, if there was one.
+    pub fn warm_up_began(&self) -> Option<Instant> {
+        self.warm_up_began.get().copied()
+    }
+
+    /// Whether the GPU has been started, or has failed to start.
+    pub fn is_settled(&self) -> bool {
+        self.back_end.get().is_some()
+    }
+
+    /// Makes a call on the GPU, starting that if need be, and gives the seconds that the call took.
+    /// With `patience`, it gives way to other programs that load the GPU for longer than that.
+    pub fn offload(&self, call: &Call, patience: Option<Duration>) -> Result<f64, Reason> {
+        self.visit(|| {
+            let (arrived, settled) = (Instant::now(), self.is_settled());
+            patience.map_or(Ok(()), |patience| self.admit(patience))?;
+            let back_end = self.start()?;
+            if !settled && let Some(ledger) = process::ledger() {
+                ledger
+                    .start_up_wait_ns
+                    .raise(arrived.elapsed().as_nanos() as u64);
+            }
+            let began = Instant::now();
+            let outcome = (back_end.offload)(call);
+            monitor::note_own_use();
+            match outcome {
+                Outcome::Done => Ok(began.elapsed().as_secs_f64()),
+                Outcome::Declined(reason) => Err(reason),
+            }
+        })
+    }
+
+    /// Waits for other threads to leave the back end, which is about to be torn down.
+    pub fn close(&self) {
+        // A signal handler may call `exit` on a thread that is in the back end.
+        if !self.closed.swap(true, SeqCst) && !nesting::in_back_end() {
+            host::wait_until(|| self.visitors.load(SeqCst) == 0);
+        }
+    }
+
+    fn visit<T>(&self, work: impl FnOnce() -> Result<T, Reason>) -> Result<T, Reason> {
+        self.visitors.fetch_add(1, SeqCst);
+        let result = if self.inherited_cuda {
+            Err(Reason::Forked)
+        } else if self.closed.load(SeqCst) {
+            Err(Reason::Exiting)
+        } else {
+            host::unnoticed(|| nesting::as_back_end(work)).unwrap_or(Err(Reason::GpuError))
+        };
+        self.visitors.fetch_sub(1, SeqCst);
+        result
+    }
+
+    fn watch<T>(&self, look: impl FnOnce(&mut Monitor) -> T) -> T {
+        let monitor = self
+            .monitor
+            .get_or_init(|| loading(Monitor::open).unwrap_or_default().into());
+        look(&mut monitor.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn admit(&self, patience: Duration) -> Result<(), Reason> {
+        self.watch(|monitor| monitor.admit(patience))
+    }
+
+    fn start(&self) -> Result<&'static Interface, Reason> {
+        let start = || {
+            let orders = &setup().orders;
+            let settings = Settings {
+                max_gpu_memory: orders.max_gpu_memory,
+                device: self.watch(Monitor::choose),
+                tf32: orders.tf32,
+                emulate_fp64: orders.emulate_fp64,
+            };
+            let started = loading(|| {
+                let back_end = Interface::load(&setup().path.with_file_name(backend::FILE_NAME))?;
+                CUDA_TOUCHED.store(true, SeqCst);
+                match (back_end.start)(&settings) {
+                    Start::Ready(description) => Ok((back_end, description)),
+                    Start::Failed(it) => {
+                        Err(format!("{}; {}", it.cause.as_str(), it.cure.as_str()))
+                    }
+                }
+            });
+            lifecycle::watch_exit();
+            let (back_end, description) =
+                started?.map_err(|why| process::report_trouble(&why)).ok()?;
+            self.watch(|monitor| monitor.follow(description.pci_bus_id.as_str()));
+            monitor::note_own_use();
+            Some(back_end)
+        };
+        self.back_end.get_or_init(start).ok_or(Reason::NoGpu)
+    }
+}

@@ -1,0 +1,30 @@
+//! The preloaded library that stands between a program and its BLAS and LAPACK.
+//!
+//! A call enters through [`entry`], where its [`binding`] names the function that it would have
+//! reached. A small call jumps there at once. The rest go through [`dispatch`], which may send
+//! them to the [`gpu`].
+//!
+//! The shim is a guest: it prints nothing, lets no panic out, and starts no thread and maps no
+//! CUDA library until it means to offload.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
+compile_error!("the shim is written for glibc on x86-64 Linux");
+
+mod binding;
+mod dispatch;
+mod entry;
+mod gpu;
+mod host;
+mod layout;
+mod lifecycle;
+mod modules;
+mod monitor;
+mod nesting;
+mod process;
+mod record;
+mod resolve;
+mod routing;
+
+// The system's libgcc_s, once preloaded, would stand in for a newer one that the program ships.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}

@@ -1,0 +1,111 @@
+//! Loading, fork, `dlclose` and exit.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::process::{self, Process};
+use crate::{binding, gpu, host, modules, resolve};
+
+/// Set between the shim's constructor and the start of the warm-up.
+static WARM_UP_DUE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn construct() {
+        host::unnoticed(set_up);
+    }
+    construct
+};
+
+/// `exit` destroys the calling thread's variables before it runs any exit handler, CUDA's included.
+struct MainThread;
+
+impl Drop for MainThread {
+    fn drop(&mut self) {
+        before_exit();
+    }
+}
+
+thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
+
+fn set_up() {
+    let setup = process::setup();
+    let modules = modules::loaded();
+    resolve::note_start_up(&modules);
+    if let Some(ledger) = process::ledger() {
+        ledger.loaded.set(1);
+        if modules.iter().any(|module| module.is_named(&["libjulia."])) {
+            ledger.out_of_reach.set_once(
+                "Julia binds its BLAS privately, where no preloaded library can take the calls",
+            );
+        }
+    }
+
+    extern "C" fn in_child() {
+        gpu::after_fork();
+        WARM_UP_DUE.store(false, Relaxed);
+        Process::begin_afresh();
+    }
+    // SAFETY: the handlers live as long as the process, and those after the fork only store atomics.
+    unsafe {
+        libc::pthread_atfork(
+            Some(gpu::before_fork),
+            Some(gpu::after_fork),
+            Some(in_child),
+        )
+    };
+    watch_exit();
+    if host::thread_id() == std::process::id() {
+        MAIN_THREAD.with(|_| {});
+    }
+
+    let key = setup.identity.program_key();
+    if setup.orders.warm.iter().any(|wanted| wanted == key) {
+        WARM_UP_DUE.store(true, Relaxed);
+        if modules::next_global(c"dgemm_").is_some() {
+            blas_is_in_use();
+        }
+    }
+}
+
+/// Starts the GPU in the background, if the verdict says that this process will need it.
+pub fn blas_is_in_use() {
+    if WARM_UP_DUE.swap(false, Relaxed) {
+        Process::current().gpu.warm_up();
+    }
+}
+
+/// Has an `exit` from any thread wait for the GPU before the handlers registered so far run.
+pub fn watch_exit() {
+    // SAFETY: the handler lives as long as the process.
+    unsafe { libc::atexit(before_exit) };
+}
+
+extern "C" fn before_exit() {
+    host::unnoticed(|| {
+        if let Some(process) = Process::if_any() {
+            process.gpu.close();
+            process.routing.save();
+            process.entry();
+        }
+    });
+}
+
+/// Notices a module going away.
+///
+/// # Safety
+/// As for the C library's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the caller's promise.
+    let status = unsafe { modules::close(handle) };
+    host::unnoticed(binding::forget_unloaded);
+    status
+}
+
+/// AddressSanitizer refuses to run behind a preloaded library, unless told that it is harmless.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

@@ -1,0 +1,203 @@
+//! Choosing a GPU and giving way to other programs, by reading NVML.
+//!
+//! Without NVML, or where it will not say, the first GPU is taken and counts as free.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use gpu_offload_common::Reason;
+use gpu_offload_state::unix_ns;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::{Device, Nvml};
+
+use crate::process;
+
+const LIBRARY: &str = "libnvidia-ml.so.1";
+/// NVML averages utilisation over at most this long, and it is read no more often.
+const PERIOD: Duration = Duration::from_secs(1);
+/// The utilisation, in percent, from which a GPU is loaded.
+const LOADED: u32 = 60;
+/// The utilisation from which one process is a part of that load.
+const ACTIVE: u32 = 20;
+/// A context and the libraries' handles take about this much.
+const LEAST_FREE_BYTES: u64 = 1 << 30;
+/// Running at the power cap is what a working GPU does, and is not among these.
+const THROTTLED: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
+    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
+/// A process's place among those of its job on this node, as launchers of parallel jobs give it.
+const RANKS: [&str; 4] = [
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "LOCAL_RANK",
+    "SLURM_LOCALID",
+];
+
+static OWN_USE_NS: AtomicU64 = AtomicU64::new(0);
+
+/// Notes that this run has just used the GPU, so that its own load is not taken for another's.
+pub fn note_own_use() {
+    let now = unix_ns();
+    OWN_USE_NS.store(now, Relaxed);
+    if let Some(ledger) = process::ledger() {
+        ledger.gpu_used_ns.raise(now);
+    }
+}
+
+/// What NVML says of the GPUs that this process may use.
+#[derive(Default)]
+pub struct Monitor {
+    /// Those to choose from, by their CUDA ordinals; after the start, the one in use.
+    devices: Vec<Device<'static>>,
+    nvml: Option<&'static Nvml>,
+    started: bool,
+    last: Option<(Instant, Result<(), Reason>)>,
+}
+
+impl Monitor {
+    /// Loads NVML, for good.
+    pub fn open() -> Self {
+        // A folder of CUDA libraries that the user names may have its own.
+        let folders = env::var_os("GPU_OFFLOAD_CUDA_PATH").unwrap_or_default();
+        let mut paths = env::split_paths(&folders).map(|folder| folder.join(LIBRARY));
+        let path = paths.find(|path| path.parent() != Some(Path::new("")) && path.exists());
+        let nvml = Nvml::builder()
+            .lib_path(path.unwrap_or(LIBRARY.into()).as_os_str())
+            .init();
+        let nvml = nvml.ok().map(|nvml| &*Box::leak(Box::new(nvml)));
+        Self {
+            devices: nvml.map(visible).unwrap_or_default(),
+            nvml,
+            ..Self::default()
+        }
+    }
+
+    /// The CUDA ordinal of the freest GPU. Processes that find several as free take turns.
+    pub fn choose(&mut self) -> u32 {
+        let ticket = process::ledger().map(|ledger| ledger.gpu_processes.add(1));
+        let rank = RANKS
+            .iter()
+            .find_map(|name| env::var(name).ok()?.parse().ok());
+        if self.devices.len() < 2 {
+            return 0;
+        }
+        let room = |device| (self.judge(device).is_ok(), free_bytes(device).unwrap_or(0));
+        let rooms: Vec<_> = self.devices.iter().map(room).collect();
+        let (idle, most) = rooms.iter().copied().max().unwrap_or_default();
+        let freest: Vec<_> = (0..rooms.len())
+            .filter(|&at| rooms[at] >= (idle, most - most / 20))
+            .collect();
+        let turn: u64 = rank.or(ticket).unwrap_or(0);
+        freest[turn as usize % freest.len()] as u32
+    }
+
+    /// Watches only the GPU that was started.
+    pub fn follow(&mut self, pci_bus_id: &str) {
+        let device = self
+            .nvml
+            .and_then(|nvml| nvml.device_by_pci_bus_id(pci_bus_id).ok());
+        (self.devices, self.started) = (device.into_iter().collect(), true);
+    }
+
+    /// Whether a call may go to the GPU now. A reading can be of a load that has just ended, so a
+    /// call with much to gain waits for up to `patience`.
+    pub fn admit(&mut self, patience: Duration) -> Result<(), Reason> {
+        const STEP: Duration = Duration::from_millis(100);
+        let began = Instant::now();
+        match self.last {
+            Some((when, answer))
+                if when.elapsed() < PERIOD && (answer.is_ok() || patience < STEP) =>
+            {
+                answer
+            }
+            _ => loop {
+                let answer = self
+                    .devices
+                    .iter()
+                    .map(|device| self.judge(device))
+                    .min()
+                    .unwrap_or(Ok(()));
+                if answer.is_ok() || began.elapsed() + STEP > patience.min(PERIOD) {
+                    self.last = Some((Instant::now(), answer));
+                    break answer;
+                }
+                thread::sleep(STEP);
+            },
+        }
+    }
+
+    fn judge(&self, device: &Device) -> Result<(), Reason> {
+        // Once it has started, the back end fits each call into what is free.
+        if !self.started && free_bytes(device).is_some_and(|free| free < LEAST_FREE_BYTES) {
+            return Err(Reason::OutOfMemory);
+        }
+        let throttled = device
+            .current_throttle_reasons()
+            .is_ok_and(|why| why.intersects(THROTTLED));
+        let loaded = device
+            .utilization_rates()
+            .is_ok_and(|rates| rates.gpu >= LOADED);
+        if throttled || (loaded && load_is_foreign(device)) {
+            Err(Reason::GpuBusy)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn free_bytes(device: &Device) -> Option<u64> {
+    Some(device.memory_info().ok()?.free)
+}
+
+/// Process ids mean nothing across containers, so active processes are counted, not recognised.
+fn load_is_foreign(device: &Device) -> bool {
+    let ledger = process::ledger();
+    let since_ns = unix_ns().saturating_sub(PERIOD.as_nanos() as u64);
+    if ledger.map_or(OWN_USE_NS.load(Relaxed), |it| it.gpu_used_ns.get()) < since_ns {
+        return true;
+    }
+    let samples = device
+        .process_utilization_stats(since_ns / 1000)
+        .unwrap_or_default();
+    let mut active: Vec<_> = samples
+        .iter()
+        .filter(|it| it.sm_util >= ACTIVE)
+        .map(|it| it.pid)
+        .collect();
+    active.sort_unstable();
+    active.dedup();
+    active.len() as u64 > ledger.map_or(1, |it| it.gpu_processes.get())
+}
+
+/// The GPUs that CUDA shows, in its order; none if that order cannot be told.
+fn visible(nvml: &'static Nvml) -> Vec<Device<'static>> {
+    let indexes = 0..nvml.device_count().unwrap_or(0);
+    let mut all: Vec<_> = indexes
+        .map(|index| nvml.device_by_index(index).ok())
+        .collect();
+    // NVML counts by PCI address. CUDA puts faster models first, unless it is told otherwise.
+    let names: Vec<_> = all
+        .iter()
+        .map(|device| device.as_ref()?.name().ok())
+        .collect();
+    let same_order = names.windows(2).all(|pair| pair[0] == pair[1])
+        || env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+    let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else {
+        return all.into_iter().flatten().filter(|_| same_order).collect();
+    };
+    let take = |entry: &str| {
+        let has_uuid = |device: &Device| device.uuid().is_ok_and(|uuid| uuid.starts_with(entry));
+        let position = if entry.starts_with("GPU-") {
+            all.iter()
+                .position(|device| device.as_ref().is_some_and(has_uuid))?
+        } else {
+            entry.parse().ok().filter(|_| same_order)?
+        };
+        all.get_mut(position)?.take()
+    };
+    // CUDA ignores everything from the first entry that it does not know.
+    list.split(',').map(str::trim).map_while(take).collect()
+}

@@ -1,0 +1,78 @@
+//! Whether a call is made inside another.
+//!
+//! A count would stay raised for good once `longjmp` or an exception had left a call. Instead a
+//! thread keeps the address of a mark in the enclosing call's stack frame, and believes in it only
+//! while it lies above the present frame and has not been overwritten.
+
+use std::cell::Cell;
+use std::ptr;
+
+/// Nested calls are much closer than this. A mark further off is on another stack.
+const FURTHEST: usize = 4 << 20;
+const SEAL: usize = 0x6770_755f_6f66_666c;
+
+thread_local! {
+    static INNERMOST: Cell<*const Mark> = const { Cell::new(ptr::null()) };
+    static IN_BACK_END: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The mark of a call that is under way. It must not move between `set` and `clear`.
+pub struct Mark {
+    seal: usize,
+    outer: *const Mark,
+    /// How many calls enclose this one.
+    pub depth: u32,
+}
+
+impl Mark {
+    /// A mark for a call whose frame ends at the address `here`.
+    pub fn below(here: usize) -> Self {
+        let outer = INNERMOST.get();
+        // SAFETY: the address is a little way up this thread's stack, and so mapped. It may have
+        // been reused, so it is read as volatile integers.
+        let depth = unsafe {
+            let open = (1..FURTHEST).contains(&(outer as usize).wrapping_sub(here))
+                && (&raw const (*outer).seal).read_volatile() == outer as usize ^ SEAL;
+            open.then(|| {
+                (&raw const (*outer).depth)
+                    .read_volatile()
+                    .saturating_add(1)
+            })
+        };
+        let outer = if depth.is_some() { outer } else { ptr::null() };
+        Self {
+            seal: 0,
+            outer,
+            depth: depth.unwrap_or(0),
+        }
+    }
+
+    /// Makes later calls of this thread nested ones.
+    pub fn set(&mut self) {
+        self.seal = ptr::from_ref(self) as usize ^ SEAL;
+        INNERMOST.set(self);
+    }
+
+    /// Ends that.
+    pub fn clear(&mut self) {
+        self.seal = 0;
+        INNERMOST.set(self.outer);
+    }
+}
+
+/// Runs the shim's own calls into the back end. Calls that come back meanwhile are not the program's.
+pub fn as_back_end<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IN_BACK_END.set(self.0);
+        }
+    }
+    let _restore = Restore(IN_BACK_END.replace(true));
+    work()
+}
+
+/// Whether this thread is inside [`as_back_end`].
+pub fn in_back_end() -> bool {
+    IN_BACK_END.get()
+}

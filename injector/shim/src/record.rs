@@ -1,0 +1,117 @@
+//! Recording calls for `gpu-offload measure`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::Path;
+use std::ptr;
+use std::time::Duration;
+
+use gpu_offload_common::Shape;
+use gpu_offload_state::{Calls, unix_ns};
+
+use crate::binding::Known;
+use crate::host;
+use crate::process::{self, Process, setup};
+
+/// A shorter call shares a row with others of its shape.
+const SHORT: Duration = Duration::from_millis(1);
+/// How long such a row takes more calls, which is the resolution of a timeline.
+const WINDOW_NS: u64 = 250_000_000;
+/// A call with more operations has its row from the start, in case the process is killed in it.
+const LONG_OPS: f64 = 1e9;
+
+/// One thread's rows that are still taking calls.
+#[derive(Default)]
+struct OpenRows {
+    /// After a fork the rows are the parent's.
+    owner: usize,
+    opened_ns: u64,
+    rows: HashMap<(Shape, u32, usize), &'static Calls>,
+}
+
+thread_local!(static OPEN: RefCell<OpenRows> = RefCell::default());
+
+/// A call that is being timed.
+pub struct Recording {
+    known: &'static Known,
+    shape: Shape,
+    depth: u32,
+    start_ns: u64,
+    row: Option<&'static Calls>,
+}
+
+impl Recording {
+    /// Notes a call's start.
+    pub fn begin(known: &'static Known, shape: Shape, depth: u32) -> Self {
+        let mut recording = Self {
+            known,
+            shape,
+            depth,
+            start_ns: unix_ns(),
+            row: None,
+        };
+        if shape.ops() > LONG_OPS {
+            recording.row = recording.new_row();
+        }
+        recording
+    }
+
+    /// Notes its end.
+    pub fn end(self, took: Duration) {
+        let shared_row = || {
+            // The thread's variables may be gone, or in use below a signal handler.
+            OPEN.try_with(|open| self.open_row(&mut *open.try_borrow_mut().ok()?))
+                .ok()?
+        };
+        let row = self
+            .row
+            .or_else(|| (took < SHORT).then(shared_row)?)
+            .or_else(|| self.new_row());
+        if let Some(row) = row {
+            row.duration_ns.add(took.as_nanos() as u64);
+            row.count.add(1);
+        } else if let Some(ledger) = process::ledger() {
+            ledger.lost_calls.add(1);
+        }
+    }
+
+    fn open_row(&self, open: &mut OpenRows) -> Option<&'static Calls> {
+        let owner = ptr::from_ref(Process::current()) as usize;
+        if open.owner != owner || open.opened_ns.abs_diff(self.start_ns) > WINDOW_NS {
+            open.rows.clear();
+            (open.owner, open.opened_ns) = (owner, self.start_ns);
+        }
+        let key = (self.shape, self.depth, self.known.library.span.start);
+        open.rows.get(&key).copied().or_else(|| {
+            let row = self.new_row()?;
+            open.rows.insert(key, row);
+            Some(row)
+        })
+    }
+
+    fn new_row(&self) -> Option<&'static Calls> {
+        let process = Process::current().entry()?;
+        let row = setup().shared?.claim_row()?;
+        row.start_ns.set(self.start_ns);
+        row.pid.set(process.pid.get());
+        row.tid.set(host::thread_id().into());
+        row.depth.set(self.depth.into());
+        row.library
+            .set(library_number(self.known.library.path()).unwrap_or(usize::MAX) as u64);
+        row.set_shape(&self.shape);
+        Some(row)
+    }
+}
+
+fn library_number(path: &Path) -> Option<usize> {
+    let (libraries, path) = (&process::ledger()?.libraries, path.to_string_lossy());
+    libraries
+        .entries()
+        .iter()
+        .position(|known| known.get() == path)
+        .or_else(|| {
+            let (number, entry) = libraries.claim()?;
+            entry.set_once(&path);
+            Some(number)
+        })
+}

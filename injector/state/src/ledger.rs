@@ -1,0 +1,152 @@
+//! The layout of the shared memory.
+
+use gpu_offload_common::command::Identity;
+use gpu_offload_common::{Reason, Routine, Shape};
+
+use crate::{Count, Seconds, Table, Text};
+
+/// What all the processes of a run have done.
+#[repr(C)]
+pub struct Ledger {
+    tallies: [Tally; Routine::INDEXES],
+    /// Nonzero once the shim has been loaded into any process.
+    pub loaded: Count,
+    /// The longest that a process waited for the GPU to start, in nanoseconds.
+    pub start_up_wait_ns: Count,
+    /// How many processes have set about starting a GPU.
+    pub gpu_processes: Count,
+    /// When a call on the GPU last ended, in nanoseconds since 1970.
+    pub gpu_used_ns: Count,
+    /// The first thing that the back end complained of.
+    pub trouble: Text<512>,
+    /// The first process that the shim found itself unable to serve, and why.
+    pub out_of_reach: Text<512>,
+    /// The processes that made a call of interest.
+    pub processes: Table<Process, 4096>,
+    /// The paths of the libraries that recorded calls went to.
+    pub libraries: Table<Text<512>, 256>,
+    /// How many [`Calls`] rows have been asked for.
+    pub rows: Count,
+    /// Calls that found no row free.
+    pub lost_calls: Count,
+}
+
+impl Ledger {
+    /// One routine's counts.
+    pub fn tally(&self, routine: Routine) -> &Tally {
+        &self.tallies[routine.index()]
+    }
+}
+
+/// One routine's counts.
+#[repr(C)]
+pub struct Tally {
+    /// Calls that ran on the GPU.
+    pub gpu: Count,
+    cpu: [Count; Reason::ALL.len()],
+    /// How long the calls on the GPU took.
+    pub gpu_s: Seconds,
+    /// How long they were predicted to take.
+    pub predicted_gpu_s: Seconds,
+    /// How long they were predicted to take on the CPU.
+    pub predicted_cpu_s: Seconds,
+    /// Nonzero if calls without vectors, or with them, gain from a GPU that was started ahead.
+    pub worth_warming: [Count; 2],
+    /// Calls that were computed both ways.
+    pub verified: Count,
+    /// Those of them whose results disagreed.
+    pub disagreed: Count,
+    /// The bits of the largest difference. Positive floats are ordered as their bits are.
+    pub difference_bits: Count,
+}
+
+impl Tally {
+    /// Calls that stayed on the CPU for a reason.
+    pub fn cpu(&self, reason: Reason) -> &Count {
+        &self.cpu[reason as usize]
+    }
+}
+
+/// One process.
+#[repr(C)]
+pub struct Process {
+    /// Its id.
+    pub pid: Count,
+    /// Its parent's.
+    pub ppid: Count,
+    /// Nonzero if it is a fork that has not called `exec`.
+    pub forked: Count,
+    /// When it began, in nanoseconds since 1970.
+    pub start_ns: Count,
+    /// When it was last known to be alive.
+    pub end_ns: Count,
+    /// Its CPU time by then.
+    pub cpu_ns: Count,
+    /// What a GPU that was started ahead would have saved it.
+    pub saving_s: Seconds,
+    program: Text<256>,
+    script: Text<256>,
+    hash: Text<32>,
+}
+
+impl Process {
+    /// Records what it runs.
+    pub fn set_identity(&self, identity: &Identity) {
+        self.program.set_once(&identity.program);
+        self.script
+            .set_once(identity.script.as_deref().unwrap_or(""));
+        self.hash.set_once(&identity.hash);
+    }
+
+    /// What it runs.
+    pub fn identity(&self) -> Identity {
+        Identity {
+            program: self.program.get(),
+            script: Some(self.script.get()).filter(|script| !script.is_empty()),
+            hash: self.hash.get(),
+        }
+    }
+}
+
+/// A recorded call, or several short ones of one shape from one thread.
+#[repr(C)]
+pub struct Calls {
+    /// How many have ended.
+    pub count: Count,
+    /// When the first began, in nanoseconds since 1970.
+    pub start_ns: Count,
+    /// Their total time.
+    pub duration_ns: Count,
+    /// The process.
+    pub pid: Count,
+    /// The thread.
+    pub tid: Count,
+    /// How many other calls they were made inside.
+    pub depth: Count,
+    /// A position in [`Ledger::libraries`].
+    pub library: Count,
+    shape: [Count; 4],
+}
+
+impl Calls {
+    /// Records their shape.
+    pub fn set_shape(&self, shape: &Shape) {
+        let flags = u64::from(u32::from_le_bytes(shape.flags));
+        let head = (shape.routine.index() as u64 + 1) << 32 | flags;
+        for (cell, word) in self
+            .shape
+            .iter()
+            .zip([head, shape.m, shape.n, shape.k])
+            .rev()
+        {
+            cell.set(word);
+        }
+    }
+
+    /// Their shape, once it has been recorded.
+    pub fn shape(&self) -> Option<Shape> {
+        let [head, m, n, k] = self.shape.each_ref().map(Count::get);
+        let routine = Routine::from_index(((head >> 32) as usize).checked_sub(1)?)?;
+        Some(Shape::new(routine, &(head as u32).to_le_bytes(), m, n, k))
+    }
+}

@@ -1,0 +1,35 @@
+//! What the launcher and the shim share during one run.
+//!
+//! [`Orders`] go down to every process of the command in an environment variable. Counts come
+//! back in a [`Ledger`] of shared memory, so they survive `_exit`, `exec` and `kill -9`. A launcher
+//! embeds its own shim, so neither is a stored format.
+
+mod cells;
+mod ledger;
+mod mapping;
+mod orders;
+
+pub use cells::{Count, Seconds, Table, Text};
+pub use ledger::{Calls, Ledger, Process, Tally};
+pub use mapping::{Address, Shared};
+pub use orders::{Mode, Orders};
+
+/// The shim's file name. The back end lies beside it.
+pub const SHIM_FILE: &str = "libgpu_offload_shim.so";
+
+/// Nanoseconds since 1970.
+pub fn unix_ns() -> u64 {
+    let since = std::time::UNIX_EPOCH.elapsed();
+    since.map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// The model of the machine's first GPU, as the driver gives it without being loaded.
+pub fn gpu_model() -> Option<String> {
+    let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
+    let first = gpus.flatten().map(|entry| entry.path()).min()?;
+    let information = std::fs::read_to_string(first.join("information")).ok()?;
+    let model = information
+        .lines()
+        .find_map(|line| line.strip_prefix("Model:"))?;
+    Some(model.trim().into())
+}

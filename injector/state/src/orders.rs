@@ -1,0 +1,63 @@
+//! What the launcher tells the shim.
+
+use gpu_offload_common::policy::Level;
+use gpu_offload_common::verdict::Kernel;
+use serde::{Deserialize, Serialize};
+
+use crate::Address;
+
+/// What the shim does with calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// Routes them by the profile and by what it observes.
+    #[default]
+    Learn,
+    /// Routes them by the profile alone.
+    Frozen,
+    /// Offloads all that it can.
+    Force,
+    /// Records them, and offloads none.
+    Record,
+}
+
+/// The shim's settings. The default is for a shim that was preloaded by hand.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Orders {
+    /// What it does with calls.
+    pub mode: Mode,
+    /// The number of the [`Level`].
+    pub level: u8,
+    /// Whether even the smallest calls are looked at and counted, which slows them down.
+    pub count_all: bool,
+    /// Whether offloaded calls are computed on the CPU too.
+    pub verify: bool,
+    /// The most device memory to hold; zero for no limit.
+    pub max_gpu_memory: u64,
+    /// Whether 32-bit level-3 calls may use TF32.
+    pub tf32: bool,
+    /// Whether 64-bit level-3 calls may be emulated.
+    pub emulate_fp64: bool,
+    /// The program keys of the processes that start the GPU ahead of their first call.
+    pub warm: Vec<String>,
+    /// The kernels that they load then.
+    pub kernels: Vec<Kernel>,
+    /// Where the counts go.
+    pub ledger: Option<Address>,
+}
+
+impl Orders {
+    /// The environment variable that holds them.
+    pub const VARIABLE: &str = "GPU_OFFLOAD_RUN";
+
+    /// The orders that this process was given.
+    pub fn from_environment() -> Self {
+        let json = std::env::var(Self::VARIABLE).ok();
+        json.and_then(|json| serde_json::from_str(&json).ok())
+            .unwrap_or_default()
+    }
+
+    /// The level.
+    pub fn level(&self) -> Level {
+        Level::new(self.level).unwrap_or_default()
+    }
+}
