@@ -4,6 +4,7 @@
 pub mod backend;
 mod call;
 mod decode;
+mod example;
 mod number;
 mod owned;
 mod provider;

@@ -30,6 +30,7 @@ impl NumberType {
     }
 
     /// Its size.
+    #[inline]
     pub fn bytes(self) -> usize {
         match self {
             Self::Float(precision) => precision.bytes(),
@@ -39,6 +40,7 @@ impl NumberType {
     }
 
     /// The number that `bytes` begins with.
+    #[inline]
     pub fn decode(self, bytes: &[u8]) -> Number {
         fn at<const N: usize>(bytes: &[u8], index: usize) -> [u8; N] {
             std::array::from_fn(|i| bytes[index * N + i])
@@ -56,6 +58,7 @@ impl NumberType {
     }
 
     /// `value` in this type, in the first [`NumberType::bytes`] of the result's memory.
+    #[inline]
     pub fn encode(self, value: Number) -> u128 {
         match self {
             Self::Float(Precision::S | Precision::C) => {
@@ -71,6 +74,7 @@ impl NumberType {
     ///
     /// # Safety
     /// `address` points to one of this type. It need not be aligned.
+    #[inline]
     pub unsafe fn read(self, address: *const u8) -> Number {
         // SAFETY: the caller's promise.
         self.decode(unsafe { std::slice::from_raw_parts(address, self.bytes()) })
@@ -80,6 +84,7 @@ impl NumberType {
     ///
     /// # Safety
     /// `address` has room for one of this type. It need not be aligned.
+    #[inline]
     pub unsafe fn write(self, address: *mut u8, value: Number) {
         // SAFETY: the caller's promise; no type is longer than the source.
         unsafe {

@@ -22,6 +22,12 @@ impl Block {
         let layout = Layout::from_size_align(bytes.max(1), align_of::<u128>()).ok()?;
         // SAFETY: the size is not zero.
         let address = unsafe { alloc_zeroed(layout) };
+        if !address.is_null() && bytes >= 4 << 20 {
+            // NumPy does the same for its arrays. It spares most page faults.
+            let page = address.map_addr(|start| start.next_multiple_of(4096));
+            // SAFETY: the range lies within the block, and advice changes no contents.
+            unsafe { libc::madvise(page.cast(), bytes - 4096, libc::MADV_HUGEPAGE) };
+        }
         (!address.is_null()).then(|| Self(address, layout))
     }
 }

@@ -57,11 +57,13 @@ impl View {
     }
 
     /// The size of its entries together, without padding.
+    #[inline]
     pub fn bytes(self) -> usize {
         self.rows * self.cols * self.number.bytes()
     }
 
     /// The address of an entry.
+    #[inline]
     pub fn at(self, row: usize, col: usize) -> *mut u8 {
         self.address
             .wrapping_add((col * self.stride + row) * self.number.bytes())
@@ -79,6 +81,7 @@ impl View {
     }
 
     /// An entry. Panics if it is outside.
+    #[inline]
     pub fn get(self, row: usize, col: usize) -> Number {
         assert!(row < self.rows && col < self.cols);
         // SAFETY: the entry is inside the array.
@@ -86,6 +89,7 @@ impl View {
     }
 
     /// Changes an entry. Panics if it is outside.
+    #[inline]
     pub fn set(self, row: usize, col: usize, value: impl Into<Number>) {
         assert!(row < self.rows && col < self.cols);
         // SAFETY: the entry is inside the array.

@@ -1,0 +1,78 @@
+//! Synthetic input that every routine succeeds on.
+
+use gpu_offload_common::table::{Access, Group};
+use gpu_offload_common::{Family, Shape};
+
+use crate::{Number, NumberType, OwnedCall, View};
+
+impl OwnedCall {
+    /// A call of `shape` on well-conditioned synthetic input, the same every time.
+    pub fn example(shape: Shape, wide: bool) -> Option<Self> {
+        let example = Self::zeroed(shape, wide)?;
+        for index in 0..shape.routine.args().count() {
+            example.call().fill_example(index, 0, 1);
+        }
+        Some(example)
+    }
+}
+
+impl crate::Call {
+    /// Writes the input of [`OwnedCall::example`] into the `index`-th argument, if that is an array
+    /// which the routine reads. It does one `share` of the columns out of `shares`, so that several
+    /// threads can do one each.
+    pub fn fill_example(&self, index: usize, share: usize, shares: usize) {
+        let Some(arg) = self.shape.routine.args().nth(index) else {
+            return;
+        };
+        let (Some(array), Some(view)) = (arg.array(), self.view_at(index, arg)) else {
+            return;
+        };
+        if matches!(array.access, Access::Out | Access::Scratch | Access::Update) {
+            return;
+        }
+        let family = self.shape.routine.family;
+        let factor = matches!(family, Family::Getrs | Family::Getri) && arg.name == "a";
+        let spectral = family.row().group == Group::SymmetricEigen && arg.name == "a";
+        // Small entries beside a diagonal of ones make a matrix definite, and a sound factor.
+        let dominant = factor || (array.triangle && !spectral);
+        let size = if dominant {
+            0.25 / (view.rows() as f64).sqrt()
+        } else {
+            1.0
+        };
+        for col in view.cols() * share / shares..view.cols() * (share + 1) / shares {
+            match arg.name {
+                "ipiv" => (0..view.rows()).for_each(|row| view.set(row, 0, (row + 1) as f64)),
+                // Any value costs the same; this one keeps the reflectors from growing a vector much.
+                "tau" => (0..view.rows())
+                    .for_each(|row| view.set(row, 0, 1.0 / self.shape.m.max(self.shape.n) as f64)),
+                _ => fill_column(view, col, (index << 40 | col) as u64, size),
+            }
+            if dominant {
+                view.set(col, col, 1.0);
+            }
+        }
+    }
+}
+
+/// Numbers between `-size` and `size`, from SplitMix64.
+fn fill_column(view: View, col: usize, seed: u64, size: f64) {
+    let mix = |mut z: u64| {
+        z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ z >> 31
+    };
+    let mut state = mix(seed);
+    let mut next = || {
+        state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        mix(state) as i64 as f64 * (size / i64::MAX as f64)
+    };
+    let complex = matches!(view.number(), NumberType::Float(precision) if precision.is_complex());
+    for row in 0..view.rows() {
+        view.set(
+            row,
+            col,
+            Number::new(next(), if complex { next() } else { 0.0 }),
+        );
+    }
+}

@@ -1,0 +1,287 @@
+//! cuBLAS, with one function for the four precisions.
+//!
+//! Every call here relies on the same things: sizes come from the [`Matrix`] arguments, which are
+//! allocated and at most `i32::MAX` a side; the only host memory passed is the scalars, which
+//! cuBLAS reads before it returns.
+
+use std::ptr::null_mut;
+
+use cudarc::cublas::sys;
+use gpu_offload_call::{Number, NumberType};
+use gpu_offload_common::Precision;
+use gpu_offload_common::table::Element;
+
+use super::library::Library;
+use super::{Installation, Stream, call, letters, typed};
+use crate::fault::Result;
+use crate::matrix::Matrix;
+
+letters!();
+
+/// A handle whose work goes to one stream. It is never destroyed.
+#[derive(Debug)]
+pub struct Blas {
+    library: Library,
+    handle: sys::cublasHandle_t,
+}
+
+// SAFETY: a handle may move between threads.
+unsafe impl Send for Blas {}
+
+/// How products are computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Math {
+    Native,
+    Tf32,
+    EmulatedFp64,
+}
+
+/// LAPACK's four letters for multiplying or solving with a triangular matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Triangular {
+    pub side: u8,
+    pub uplo: u8,
+    pub trans: u8,
+    pub diag: u8,
+}
+
+impl Triangular {
+    /// A triangle whose diagonal is stored.
+    pub const fn new(side: u8, uplo: u8, trans: u8) -> Self {
+        Self {
+            side,
+            uplo,
+            trans,
+            diag: b'N',
+        }
+    }
+
+    fn diagonal(self) -> sys::cublasDiagType_t {
+        match self.diag {
+            b'U' => sys::cublasDiagType_t::CUBLAS_DIAG_UNIT,
+            _ => sys::cublasDiagType_t::CUBLAS_DIAG_NON_UNIT,
+        }
+    }
+}
+
+/// A scalar in a matrix's type. Its start is also its real part in the real type.
+struct Scalar(u128);
+
+impl Scalar {
+    fn new(value: impl Into<Number>, like: &Matrix) -> Self {
+        Self(like.number().encode(value.into()))
+    }
+
+    fn ptr<T>(&self) -> *const T {
+        (&raw const self.0).cast()
+    }
+}
+
+impl Blas {
+    pub fn new(installation: &Installation, stream: Stream) -> Result<Self> {
+        let mut blas = Self {
+            library: installation.blas,
+            handle: null_mut(),
+        };
+        // SAFETY: the first writes one handle; the stream outlives it.
+        unsafe {
+            call!(blas.library, cublasCreate_v2(&raw mut blas.handle))?;
+            call!(
+                blas.library,
+                cublasSetStream_v2(blas.handle, stream.handle())
+            )?;
+        }
+        blas.set_math(Math::Native)?;
+        Ok(blas)
+    }
+
+    pub fn version(&self) -> Result<String> {
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        unsafe {
+            call!(
+                self.library,
+                cublasGetVersion_v2(self.handle, &raw mut version)
+            )
+        }?;
+        Ok(format!(
+            "{}.{}.{}",
+            version / 10000,
+            version % 10000 / 100,
+            version % 100
+        ))
+    }
+
+    pub fn set_math(&self, math: Math) -> Result<()> {
+        let mode = match math {
+            Math::Native => sys::cublasMath_t::CUBLAS_DEFAULT_MATH,
+            Math::Tf32 => sys::cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH,
+            Math::EmulatedFp64 => sys::cublasMath_t::CUBLAS_FP64_EMULATED_FIXEDPOINT_MATH,
+        };
+        // SAFETY: it takes no pointer.
+        unsafe { call!(self.library, cublasSetMathMode(self.handle, mode)) }
+    }
+
+    /// C = alpha op(A) op(B) + beta C.
+    pub fn gemm(
+        &self,
+        alpha: impl Into<Number>,
+        (a, ta): (&Matrix, u8),
+        (b, tb): (&Matrix, u8),
+        beta: impl Into<Number>,
+        c: &Matrix,
+    ) -> Result<()> {
+        let (p, alpha, beta) = (c.precision(), Scalar::new(alpha, c), Scalar::new(beta, c));
+        let k = if ta == b'N' { a.n() } else { a.m() };
+        // SAFETY: see the module's note.
+        unsafe {
+            call!(self.library, by p => typed!("cublas", "gemm_v2"), cublasZgemm_v2(
+                self.handle, operation(ta, p), operation(tb, p), c.m(), c.n(), k,
+                alpha.ptr(), a.ptr(), a.ld(), b.ptr(), b.ld(), beta.ptr(), c.ptr(), c.ld(),
+            ))
+        }
+    }
+
+    /// C = alpha A B + beta C, or B A, for a symmetric or Hermitian A.
+    pub fn symm(
+        &self,
+        hermitian: bool,
+        [at, uplo]: [u8; 2],
+        alpha: Number,
+        [a, b]: [&Matrix; 2],
+        beta: Number,
+        c: &Matrix,
+    ) -> Result<()> {
+        let (p, alpha, beta) = (c.precision(), Scalar::new(alpha, c), Scalar::new(beta, c));
+        macro_rules! symm {
+            ($complex:literal) => {
+                call!(self.library, by p => typed!("cublas", "symm_v2", $complex), cublasZsymm_v2(
+                    self.handle, side(at), fill(uplo), c.m(), c.n(),
+                    alpha.ptr(), a.ptr(), a.ld(), b.ptr(), b.ld(), beta.ptr(), c.ptr(), c.ld(),
+                ))
+            };
+        }
+        // SAFETY: see the module's note.
+        unsafe {
+            if hermitian {
+                symm!("hemm_v2")
+            } else {
+                symm!("symm_v2")
+            }
+        }
+    }
+
+    /// A symmetric or Hermitian update of one triangle of C: of rank k from A, or 2k with B.
+    pub fn rank_k(
+        &self,
+        hermitian: bool,
+        [uplo, trans]: [u8; 2],
+        alpha: impl Into<Number>,
+        (a, b): (&Matrix, Option<&Matrix>),
+        beta: impl Into<Number>,
+        c: &Matrix,
+    ) -> Result<()> {
+        let (p, alpha, beta) = (c.precision(), Scalar::new(alpha, c), Scalar::new(beta, c));
+        let (op, k) = (
+            operation(trans, p),
+            if trans == b'N' { a.n() } else { a.m() },
+        );
+        macro_rules! update {
+            ($single:literal, $double:literal) => {
+                match b {
+                    None => call!(self.library, by p => typed!("cublas", "syrk_v2", $single), cublasZsyrk_v2(
+                        self.handle, fill(uplo), op, c.n(), k, alpha.ptr(), a.ptr(), a.ld(), beta.ptr(), c.ptr(), c.ld(),
+                    )),
+                    Some(b) => call!(self.library, by p => typed!("cublas", "syr2k_v2", $double), cublasZsyr2k_v2(
+                        self.handle, fill(uplo), op, c.n(), k,
+                        alpha.ptr(), a.ptr(), a.ld(), b.ptr(), b.ld(), beta.ptr(), c.ptr(), c.ld(),
+                    )),
+                }
+            };
+        }
+        // SAFETY: see the module's note.
+        unsafe {
+            if hermitian {
+                update!("herk_v2", "her2k_v2")
+            } else {
+                update!("syrk_v2", "syr2k_v2")
+            }
+        }
+    }
+
+    /// B = alpha op(A) B, or B op(A).
+    pub fn trmm(
+        &self,
+        how: Triangular,
+        alpha: impl Into<Number>,
+        a: &Matrix,
+        b: &Matrix,
+    ) -> Result<()> {
+        let (p, alpha) = (b.precision(), Scalar::new(alpha, b));
+        // SAFETY: see the module's note. cuBLAS allows the result to be B itself.
+        unsafe {
+            call!(self.library, by p => typed!("cublas", "trmm_v2"), cublasZtrmm_v2(
+                self.handle, side(how.side), fill(how.uplo), operation(how.trans, p), how.diagonal(), b.m(), b.n(),
+                alpha.ptr(), a.ptr(), a.ld(), b.ptr(), b.ld(), b.ptr(), b.ld(),
+            ))
+        }
+    }
+
+    /// B = alpha op(A)⁻¹ B, or B op(A)⁻¹.
+    pub fn trsm(
+        &self,
+        how: Triangular,
+        alpha: impl Into<Number>,
+        a: &Matrix,
+        b: &Matrix,
+    ) -> Result<()> {
+        let (p, alpha) = (b.precision(), Scalar::new(alpha, b));
+        // SAFETY: see the module's note.
+        unsafe {
+            call!(self.library, by p => typed!("cublas", "trsm_v2"), cublasZtrsm_v2(
+                self.handle, side(how.side), fill(how.uplo), operation(how.trans, p), how.diagonal(), b.m(), b.n(),
+                alpha.ptr(), a.ptr(), a.ld(), b.ptr(), b.ld(),
+            ))
+        }
+    }
+
+    /// C = alpha op(A) + beta C. With `beta` zero, C is not read.
+    pub fn add(&self, alpha: f64, (a, trans): (&Matrix, u8), beta: f64, c: &Matrix) -> Result<()> {
+        let (p, alpha, beta) = (c.precision(), Scalar::new(alpha, c), Scalar::new(beta, c));
+        // SAFETY: see the module's note. cuBLAS allows the result to be an operand that is not transposed.
+        unsafe {
+            call!(self.library, by p => typed!("cublas", "geam"), cublasZgeam(
+                self.handle, operation(trans, p), operation(b'N', p), c.m(), c.n(),
+                alpha.ptr(), a.ptr(), a.ld(), beta.ptr(), c.ptr(), c.ld(), c.ptr(), c.ld(),
+            ))
+        }
+    }
+
+    /// Multiplies the rows (from the left) or columns of A by the entries of a column.
+    pub fn scale(&self, at: u8, by: &Matrix, a: &Matrix) -> Result<()> {
+        // SAFETY: see the module's note. cuBLAS allows the result to be A itself.
+        unsafe {
+            call!(self.library, by a.precision() => typed!("cublas", "dgmm"), cublasZdgmm(
+                self.handle, side(at), a.m(), a.n(), a.ptr(), a.ld(), by.ptr(), 1, a.ptr(), a.ld(),
+            ))
+        }
+    }
+
+    /// The Frobenius norm of a matrix with no padding and at most `i32::MAX` entries.
+    pub fn norm(&self, a: &Matrix) -> Result<f64> {
+        const NAMES: [&str; 4] = [
+            "cublasSnrm2_v2",
+            "cublasDnrm2_v2",
+            "cublasScnrm2_v2",
+            "cublasDznrm2_v2",
+        ];
+        let (p, mut norm): (Precision, _) = (a.precision(), 0_u64);
+        // SAFETY: see the module's note. It waits, and writes one real number.
+        unsafe {
+            call!(self.library, by p => NAMES, cublasDznrm2_v2(self.handle, a.m() * a.n(), a.ptr(), 1, (&raw mut norm).cast()))
+        }?;
+        Ok(NumberType::of(Element::Real, p, false)
+            .decode(&norm.to_le_bytes())
+            .re)
+    }
+}

@@ -1,0 +1,219 @@
+//! A started GPU: its context, handles, memory and copy threads.
+
+use std::cell::OnceCell;
+use std::env;
+
+use gpu_offload_call::backend::{Description, Failure, Settings, Text};
+use gpu_offload_call::{Call, OwnedCall};
+use gpu_offload_common::{Family, Precision, Reason, Routine, Shape};
+
+use crate::cuda::{Blas, Context, Driver, Installation, Math, Solver, Stream};
+use crate::fault::{Fault, Result, require};
+use crate::job::Job;
+use crate::memory::Pool;
+use crate::routines;
+use crate::transfer::{Crew, HostPool};
+
+/// Everything that calls share.
+pub struct Gpu {
+    context: Context,
+    installation: Installation,
+    settings: Settings,
+    /// Loaded by the first LAPACK call: a program that only multiplies is spared its size.
+    solver: OnceCell<Solver>,
+    /// For 32 and 64 bits, whether products keep every digit, once that is known.
+    exact: [Option<bool>; 2],
+    /// Set by an error that leaves the context unusable.
+    broken: bool,
+    /// Where all computing is queued.
+    pub stream: Stream,
+    pub blas: Blas,
+    pub pool: Pool,
+    pub host_pool: HostPool,
+    pub crew: Crew,
+}
+
+fn failure(cause: &str, cure: &str) -> Box<Failure> {
+    Box::new(Failure {
+        cause: Text::new(cause),
+        cure: Text::new(cure),
+    })
+}
+
+impl From<Fault> for Box<Failure> {
+    fn from(fault: Fault) -> Self {
+        const NO_DEVICE: u32 = 100;
+        const INVALID_DEVICE: u32 = 101;
+        let cause = format!("the GPU could not be started: {fault}");
+        match fault {
+            Fault::Missing(_) => failure(&cause, "install an NVIDIA driver for CUDA 12 or later"),
+            Fault::Status(_, NO_DEVICE | INVALID_DEVICE) => failure(
+                "CUDA shows no such GPU",
+                "check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+            ),
+            Fault::Declined(_) => failure(
+                &cause,
+                "wait for the GPU's other users, whom `nvidia-smi` lists",
+            ),
+            Fault::Status(..) => failure(
+                &cause,
+                "check that `nvidia-smi` works and that the GPU is not held exclusively",
+            ),
+        }
+    }
+}
+
+impl Gpu {
+    pub fn start(settings: &Settings) -> std::result::Result<(Self, Description), Box<Failure>> {
+        let t = std::time::Instant::now();
+        let lap = |what: &str| {
+            if env::var_os("TUNE_LOG").is_some() {
+                eprintln!("{what} {:?}", t.elapsed())
+            }
+        };
+        let driver = Driver::load()?;
+        lap("init");
+        let (major, minor) = driver.version()?;
+        let installation = Installation::find(major).ok_or_else(|| {
+            failure(
+                &format!("no cuBLAS was found that this driver (CUDA {major}.{minor}) can run"),
+                "install CUDA 12 or 13 (the toolkit, or pip's nvidia-cusolver), or name its lib folder in GPU_OFFLOAD_CUDA_PATH",
+            )
+        })?;
+        lap("cublas loaded");
+        let context = driver.context(settings.device)?;
+        let _current = context.enter()?;
+        lap("context");
+        let stream = context.stream()?;
+        let blas = Blas::new(&installation, stream)?;
+        lap("handle");
+        let [gpu, pci_bus_id] = context.names()?.map(|name| Text::new(&name));
+        let description = Description {
+            gpu,
+            pci_bus_id,
+            cuda: Text::new(&format!(
+                "driver for CUDA {major}.{minor}, cuBLAS {}",
+                blas.version()?
+            )),
+            library: Text::new(&installation.path().to_string_lossy()),
+            memory_bytes: context.memory()?.1 as u64,
+        };
+        let limit = if settings.max_gpu_memory == 0 {
+            usize::MAX / 2
+        } else {
+            settings.max_gpu_memory as usize
+        };
+        let gpu = Self {
+            context,
+            installation,
+            settings: *settings,
+            solver: OnceCell::new(),
+            exact: [(!precision_may_be_overridden()).then_some(true); 2],
+            broken: false,
+            stream,
+            blas,
+            pool: Pool::new(context, limit),
+            host_pool: HostPool::default(),
+            crew: Crew::new(context)?,
+        };
+        lap("crew");
+        Ok((gpu, description))
+    }
+
+    pub fn solver(&self) -> Result<&Solver> {
+        if let Some(solver) = self.solver.get() {
+            return Ok(solver);
+        }
+        let solver = Solver::new(&self.installation, self.stream, self.pool.clone())?;
+        Ok(self.solver.get_or_init(|| solver))
+    }
+
+    /// Makes a call, or says why not.
+    pub fn run(&mut self, call: &Call) -> std::result::Result<(), Reason> {
+        let shape = call.shape();
+        let screened = require(shape.routine.is_offloaded(), Reason::TracedOnly)
+            .and(require(shape.is_served(), Reason::UnsupportedOption))
+            .and(require(!call.is_trivial(), Reason::NothingToCompute))
+            .and(require(!self.broken, Reason::GpuError));
+        let _current = screened
+            .and_then(|()| self.context.enter())
+            .map_err(Fault::reason)?;
+        let result = self.run_in_context(call);
+        // An error that the stream still reports is one that every later call would meet.
+        self.broken = result.is_err() && self.stream.finish().is_err();
+        if result == Err(Reason::OutOfMemory.into()) {
+            self.pool.trim();
+        }
+        if let (Err(fault), Some(_)) = (result, env::var_os("TUNE_LOG")) {
+            eprintln!("{shape:?}: {fault}")
+        }
+        result.map_err(Fault::reason)
+    }
+
+    fn run_in_context(&mut self, call: &Call) -> Result<()> {
+        let routine = call.shape().routine;
+        let math = match routine.precision.is_double() {
+            false if routine.has_cblas() && self.settings.tf32 => Math::Tf32,
+            true if routine.has_cblas() && self.settings.emulate_fp64 => Math::EmulatedFp64,
+            _ => Math::Native,
+        };
+        // A cuBLAS that has no emulation refuses the mode, and computes natively.
+        if math == Math::Native || self.blas.set_math(math).is_err() {
+            require(self.is_exact(routine.precision)?, Reason::ReducedPrecision)?;
+            return Job::run(self, call, routines::run);
+        }
+        let result = Job::run(self, call, routines::run);
+        if self.blas.set_math(Math::Native).is_err() {
+            self.exact = [Some(false); 2];
+        }
+        result
+    }
+
+    /// Whether a product with the identity gives back numbers that need all their digits.
+    fn is_exact(&mut self, precision: Precision) -> Result<bool> {
+        const ORDER: usize = 1024;
+        let wide = precision.is_double();
+        if let Some(known) = self.exact[usize::from(wide)] {
+            return Ok(known);
+        }
+        let (precision, step) = if wide {
+            (Precision::D, f64::EPSILON)
+        } else {
+            (Precision::S, f32::EPSILON.into())
+        };
+        let shape = Shape::typical(
+            Routine {
+                family: Family::Gemm,
+                precision,
+            },
+            false,
+            ORDER as u64,
+        );
+        let product = OwnedCall::zeroed(shape, false).ok_or(Reason::HostMemory)?;
+        let [a, b, c] = ["a", "b", "c"].map(|name| product.call().view(name));
+        for i in 0..ORDER {
+            a.set(i, i, 1.0 + step);
+            b.set(i, i, 1.0);
+        }
+        Job::run(self, product.call(), routines::run)?;
+        Ok(*self.exact[usize::from(wide)].insert(c.diagonal().eq(a.diagonal())))
+    }
+
+    /// Frees pooled memory, on the device and on the host.
+    pub fn give_memory_back(&self) {
+        self.host_pool.trim();
+        if let Ok(_current) = self.context.enter() {
+            self.pool.trim();
+        }
+    }
+}
+
+/// Job scripts set variables that force TF32 or emulation on whatever a handle's mode is.
+fn precision_may_be_overridden() -> bool {
+    let prefixes = ["NVIDIA_TF32", "CUBLAS_EMULAT", "CUBLAS_FIXEDPOINT"];
+    env::vars_os().any(|(name, _)| {
+        prefixes
+            .iter()
+            .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    })
+}

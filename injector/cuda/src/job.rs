@@ -1,0 +1,246 @@
+//! One call's dealings with the caller's arrays: loading inputs, storing results, and putting the
+//! inputs back if anything fails on the way.
+
+use std::cell::RefCell;
+
+use gpu_offload_call::{Call, Number, NumberType, View};
+use gpu_offload_common::table::{Access, Element};
+use gpu_offload_common::{Precision, Reason, Shape};
+
+use crate::fault::{Result, require};
+use crate::gpu::Gpu;
+use crate::matrix::Matrix;
+use crate::transfer::{Part, Peak, Pending, Undo};
+
+/// A call under way.
+pub struct Job<'a> {
+    pub gpu: &'a Gpu,
+    pub call: &'a Call,
+    pub shape: &'a Shape,
+    pub precision: Precision,
+    undo: RefCell<Vec<(&'static str, Undo)>>,
+    touching: RefCell<Vec<Pending>>,
+}
+
+impl<'a> Job<'a> {
+    /// Runs `body`. Unless it succeeds, the inputs are put back, also when it panics.
+    pub fn run(gpu: &'a Gpu, call: &'a Call, body: fn(&Job) -> Result<()>) -> Result<()> {
+        let (shape, undo, touching) = (call.shape(), RefCell::default(), RefCell::default());
+        let job = Self {
+            gpu,
+            call,
+            shape,
+            precision: shape.routine.precision,
+            undo,
+            touching,
+        };
+        body(&job)?;
+        job.undo.take();
+        if call.has("info") {
+            call.view("info").set(0, 0, 0.0);
+        }
+        Ok(())
+    }
+
+    /// The routine's own type.
+    pub fn own(&self) -> NumberType {
+        NumberType::Float(self.precision)
+    }
+
+    /// The real type of its precision.
+    pub fn real(&self) -> NumberType {
+        NumberType::of(Element::Real, self.precision, false)
+    }
+
+    /// The distance from 1 to the next number.
+    pub fn epsilon(&self) -> f64 {
+        if self.precision.is_double() {
+            f64::EPSILON
+        } else {
+            f32::EPSILON.into()
+        }
+    }
+
+    /// A matrix in the routine's type, holding anything.
+    pub fn matrix(&self, rows: usize, cols: usize) -> Result<Matrix> {
+        Matrix::new(&self.gpu.pool, rows, cols, self.own())
+    }
+
+    pub fn zeros(&self, rows: usize, cols: usize) -> Result<Matrix> {
+        let matrix = self.matrix(rows, cols)?;
+        self.gpu
+            .stream
+            .clear(matrix.address(), rows * cols * self.precision.bytes())?;
+        Ok(matrix)
+    }
+
+    /// Makes room for an array and starts loading `part` of it. The other triangle becomes zero.
+    pub fn start_loading(&self, host: View, part: Part) -> Result<(Matrix, Pending)> {
+        let (rows, cols) = (host.rows(), host.cols());
+        let device = if part == Part::Whole {
+            Matrix::new(&self.gpu.pool, rows, cols, host.number())
+        } else {
+            self.zeros(rows, cols)
+        }?;
+        self.gpu.stream.finish()?;
+        let loading = self.gpu.crew.upload(host, part, &device);
+        Ok((device, loading))
+    }
+
+    /// Loads a LAPACK input, with its largest entry.
+    ///
+    /// LAPACK rescales a matrix whose squares could overflow or underflow, and defines what a NaN
+    /// does; cuSOLVER does neither, so such input is declined.
+    pub fn load(&self, host: View, part: Part) -> Result<(Matrix, f64)> {
+        require(
+            host.rows() * host.cols() < i32::MAX as usize,
+            Reason::TooLarge,
+        )?;
+        let (device, loading) = self.start_loading(host, part)?;
+        let peak = finite(loading.wait()?)?;
+        self.require_moderate(peak).map(|()| (device, peak))
+    }
+
+    /// Declines a matrix whose largest entry is outside the range that LAPACK leaves unscaled.
+    pub fn require_moderate(&self, peak: f64) -> Result<()> {
+        let tiniest = if self.precision.is_double() {
+            f64::MIN_POSITIVE
+        } else {
+            f32::MIN_POSITIVE.into()
+        };
+        let least = tiniest.sqrt() / self.epsilon();
+        require(
+            peak == 0.0 || (least..=1.0 / least).contains(&peak),
+            Reason::ExtremeScale,
+        )
+    }
+
+    /// Loads the whole of the argument `name`.
+    pub fn load_whole(&self, name: &str) -> Result<Matrix> {
+        Ok(self.load(self.call.view(name), Part::Whole)?.0)
+    }
+
+    /// Says that `part` of the argument `name` is about to get a result. While the GPU computes, an
+    /// input is then saved and a pure output's pages are faulted in.
+    pub fn expect(&self, name: &'static str, part: Part) -> Result<()> {
+        if self.reads(name) {
+            return self.save(name, part);
+        }
+        let whole = Some(self.call.view(name)).filter(|_| part == Part::Whole);
+        self.touching
+            .borrow_mut()
+            .extend(whole.and_then(|host| self.gpu.crew.touch(host)));
+        Ok(())
+    }
+
+    /// Whether the routine reads what the array `name` holds.
+    pub fn reads(&self, name: &str) -> bool {
+        let arg = self.shape.routine.args().find(|arg| arg.name == name);
+        match arg.and_then(|arg| arg.array()).map(|array| array.access) {
+            Some(Access::Out) => false,
+            Some(Access::Update) => self.call.scalar("beta") != Number::ZERO,
+            _ => true,
+        }
+    }
+
+    fn save(&self, name: &'static str, part: Part) -> Result<()> {
+        let mut saved = self.undo.borrow_mut();
+        if saved.iter().all(|(other, _)| *other != name) {
+            saved.push((
+                name,
+                Undo::begin(
+                    &self.gpu.crew,
+                    &self.gpu.host_pool,
+                    self.call.view(name),
+                    part,
+                )?,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Starts storing a result in `host`, a block of an array that was announced with [`Job::expect`].
+    pub fn start_storing(&self, device: &Matrix, part: Part, host: View) -> Result<Pending> {
+        self.undo
+            .borrow_mut()
+            .iter_mut()
+            .try_for_each(|(_, undo)| undo.secure())?;
+        self.gpu.stream.finish()?;
+        Ok(self.gpu.crew.download(device, part, host))
+    }
+
+    /// Stores a result in the top left corner of the argument `name`.
+    pub fn store(&self, device: &Matrix, part: Part, name: &'static str) -> Result<()> {
+        if self.reads(name) {
+            self.save(name, part)?;
+        }
+        let host = self
+            .call
+            .view(name)
+            .block(0..device.rows(), 0..device.cols());
+        finite(self.start_storing(device, part, host)?.wait()?).map(drop)
+    }
+
+    /// A column on the device.
+    pub fn send(
+        &self,
+        values: impl IntoIterator<Item = impl Into<Number>>,
+        number: NumberType,
+    ) -> Result<Matrix> {
+        let encode = |value: Number| {
+            number
+                .encode(value)
+                .to_le_bytes()
+                .into_iter()
+                .take(number.bytes())
+        };
+        let mut bytes: Vec<u8> = values
+            .into_iter()
+            .map(Into::into)
+            .flat_map(encode)
+            .collect();
+        // SAFETY: the vector has that many numbers, and outlives the copy.
+        let host =
+            unsafe { View::packed(bytes.as_mut_ptr(), bytes.len() / number.bytes(), 1, number) };
+        let (device, loading) = self.start_loading(host, Part::Whole)?;
+        finite(loading.wait()?)?;
+        Ok(device)
+    }
+
+    /// The entries of a small matrix, column by column.
+    pub fn fetch(&self, device: &Matrix) -> Result<Vec<Number>> {
+        let number = device.number();
+        let mut bytes = vec![0; device.rows() * device.cols() * number.bytes()];
+        // SAFETY: the vector has room for them, and outlives the copy.
+        let host =
+            unsafe { View::packed(bytes.as_mut_ptr(), device.rows(), device.cols(), number) };
+        self.gpu.stream.finish()?;
+        finite(self.gpu.crew.download(device, Part::Whole, host).wait()?)?;
+        Ok(bytes
+            .chunks_exact(number.bytes())
+            .map(|entry| number.decode(entry))
+            .collect())
+    }
+
+    /// Writes the first entries of the pure output `name`.
+    pub fn put(&self, name: &str, values: impl IntoIterator<Item = impl Into<Number>>) {
+        let host = self.call.view(name);
+        values
+            .into_iter()
+            .enumerate()
+            .for_each(|(row, value)| host.set(row, 0, value));
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        for (_, undo) in self.undo.take() {
+            undo.restore(&self.gpu.crew);
+        }
+    }
+}
+
+/// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.
+pub fn finite(peak: Peak) -> Result<f64> {
+    require(peak.0.is_finite(), Reason::NotFinite).map(|()| peak.0)
+}

@@ -1,0 +1,121 @@
+//! Small steps on the device that several routines share, composed from cuBLAS alone.
+
+use gpu_offload_call::Number;
+use gpu_offload_common::Reason;
+
+use crate::fault::{Result, require};
+use crate::job::Job;
+use crate::matrix::Matrix;
+use crate::transfer::{Diagonal, Part};
+
+impl Job<'_> {
+    /// Copies A, or its adjoint for `b'C'`, into `target`.
+    pub(super) fn assign(&self, target: &Matrix, a: &Matrix, trans: u8) -> Result<()> {
+        self.gpu.blas.add(1.0, (a, trans), 0.0, target)
+    }
+
+    pub(super) fn copy(&self, a: &Matrix) -> Result<Matrix> {
+        let copy = self.matrix(a.rows(), a.cols())?;
+        self.assign(&copy, a, b'N').map(|()| copy)
+    }
+
+    pub(super) fn adjoint(&self, a: &Matrix) -> Result<Matrix> {
+        let adjoint = self.matrix(a.cols(), a.rows())?;
+        self.assign(&adjoint, a, b'C').map(|()| adjoint)
+    }
+
+    /// op(A) B.
+    pub(super) fn product(&self, (a, trans): (&Matrix, u8), b: &Matrix) -> Result<Matrix> {
+        let c = self.matrix(if trans == b'N' { a.rows() } else { a.cols() }, b.cols())?;
+        self.gpu
+            .blas
+            .gemm(1.0, (a, trans), (b, b'N'), 0.0, &c)
+            .map(|()| c)
+    }
+
+    pub(super) fn identity(&self, rows: usize, cols: usize) -> Result<Matrix> {
+        let ones = self.send(std::iter::repeat_n(1.0, rows.min(cols)), self.own())?;
+        let identity = self.zeros(rows, cols)?;
+        self.assign(&identity.diagonal(), &ones, b'T')
+            .map(|()| identity)
+    }
+
+    pub(super) fn fetch_diagonal(&self, a: &Matrix) -> Result<Vec<Number>> {
+        let diagonal = a.diagonal();
+        let column = self.matrix(diagonal.cols(), 1)?;
+        self.assign(&column, &diagonal, b'T')?;
+        self.fetch(&column)
+    }
+
+    /// Multiplies the rows (from the left) or the columns of A by `factors`.
+    pub(super) fn scale(
+        &self,
+        side: u8,
+        factors: impl IntoIterator<Item = impl Into<Number>>,
+        a: &Matrix,
+    ) -> Result<()> {
+        self.gpu
+            .blas
+            .scale(side, &self.send(factors, self.own())?, a)
+    }
+
+    /// The triangle of the call's `uplo`.
+    pub(super) fn triangle(&self, diagonal: Diagonal) -> Part {
+        Part::triangle(self.shape.flag("uplo"), diagonal)
+    }
+
+    /// Turns the triangle of the call's `uplo` into a lower one, and back. Working on lower
+    /// triangles alone halves the cases, and cuSOLVER is faster on them.
+    pub(super) fn mirror_if_upper(&self, a: Matrix) -> Result<Matrix> {
+        if self.shape.flag("uplo") == b'U' {
+            self.adjoint(&a)
+        } else {
+            Ok(a)
+        }
+    }
+
+    /// Loads the triangular or Hermitian argument `name` as a lower triangle, with zeros above.
+    pub(super) fn load_lower(&self, name: &str, diagonal: Diagonal) -> Result<Matrix> {
+        self.mirror_if_upper(self.load(self.call.view(name), self.triangle(diagonal))?.0)
+    }
+
+    /// Stores a lower triangle with a real diagonal in the call's triangle of the argument `name`.
+    pub(super) fn store_lower(&self, lower: Matrix, name: &'static str) -> Result<()> {
+        self.store(
+            &self.mirror_if_upper(lower)?,
+            self.triangle(Diagonal::Real),
+            name,
+        )
+    }
+
+    /// Relative to the entries, the size of the rounding errors in a factorisation of order `n`.
+    pub(super) fn noise(&self, n: usize) -> f64 {
+        16.0 * (n as f64).sqrt() * self.epsilon()
+    }
+
+    /// Declines if a pivot of a factored matrix, whose largest entry was `peak`, is no larger than
+    /// rounding errors. On the CPU it might be exactly zero, and the program expects that error.
+    pub(super) fn require_pivots(&self, factors: &Matrix, peak: f64) -> Result<()> {
+        let pivots: Vec<f64> = self
+            .fetch_diagonal(factors)?
+            .iter()
+            .map(|pivot| pivot.norm())
+            .collect();
+        let negligible = self.noise(pivots.len()) * pivots.iter().copied().fold(peak, f64::max);
+        require(
+            pivots.iter().all(|&pivot| pivot > negligible),
+            Reason::Singular,
+        )
+    }
+
+    /// Declines if the caller's factor `a` has a zero on its diagonal, which cuBLAS does not notice.
+    pub(super) fn require_nonzero_diagonal(&self) -> Result<()> {
+        require(
+            self.call
+                .view("a")
+                .diagonal()
+                .all(|entry| entry != Number::ZERO),
+            Reason::Singular,
+        )
+    }
+}

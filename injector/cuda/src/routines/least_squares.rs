@@ -1,0 +1,117 @@
+//! Least squares: gels and gelsd. A wide matrix is handled through its adjoint, whose QR factors
+//! are the adjoint of the LQ factors that LAPACK leaves.
+
+use gpu_offload_common::Reason;
+
+use super::polar::Svd;
+use super::qr::Qr;
+use crate::cuda::Triangular;
+use crate::fault::{Result, require};
+use crate::job::Job;
+use crate::matrix::Matrix;
+use crate::transfer::Part::Whole;
+
+/// The system T x = b, or with the adjoint of T, for a factored T that is not wide.
+struct System {
+    qr: Qr,
+    peak: f64,
+    wide: bool,
+    /// Whether it is T x = b, with at least as many equations as unknowns.
+    overdetermined: bool,
+    /// The right-hand sides, padded with zeros to T's rows.
+    b: Matrix,
+}
+
+impl System {
+    fn load(job: &Job) -> Result<Self> {
+        let (a, peak) = job.load(job.call.view("a"), Whole)?;
+        let (wide, plain) = (
+            a.rows() < a.cols(),
+            matches!(job.shape.flag("trans"), 0 | b'N'),
+        );
+        let host = job.call.view("b");
+        let equations = if plain { a.rows() } else { a.cols() };
+        let (mut b, _) = job.load(host.block(0..equations, 0..host.cols()), Whole)?;
+        if equations < host.rows() {
+            let padded = job.zeros(host.rows(), host.cols())?;
+            job.assign(&padded.top(equations), &b, b'N')?;
+            b = padded;
+        }
+        job.expect("b", Whole)?;
+        let tall = if wide { job.adjoint(&a)? } else { a };
+        Ok(Self {
+            qr: Qr::of(job, tall)?,
+            peak,
+            wide,
+            overdetermined: wide != plain,
+            b,
+        })
+    }
+
+    /// Solves it, given a way to solve with R (`b'N'`) or its adjoint (`b'C'`) in place. Below an
+    /// overdetermined system's solution stay the residuals, as LAPACK leaves them.
+    fn solve(&self, job: &Job, with_r: impl FnOnce(u8, &Matrix) -> Result<()>) -> Result<()> {
+        let top = self.b.top(self.qr.factors.cols());
+        if self.overdetermined {
+            self.qr.apply(job, b'C', &self.b)?;
+            with_r(b'N', &top)?;
+        } else {
+            with_r(b'C', &top)?;
+            self.qr.apply(job, b'N', &self.b)?;
+        }
+        job.store(&self.b, Whole, "b")
+    }
+}
+
+pub fn full_rank(job: &Job) -> Result<()> {
+    let system = System::load(job)?;
+    job.expect("a", Whole)?;
+    let r = system.qr.triangle();
+    job.require_pivots(&r, system.peak)?;
+    system.solve(job, |trans, b| {
+        job.gpu
+            .blas
+            .trsm(Triangular::new(b'L', b'U', trans), 1.0, &r, b)
+    })?;
+    let factors = if system.wide {
+        job.adjoint(&system.qr.factors)?
+    } else {
+        system.qr.factors
+    };
+    job.store(&factors, Whole, "a")
+}
+
+pub fn minimum_norm(job: &Job) -> Result<()> {
+    let system = System::load(job)?;
+    let Svd { u, values, v } = Svd::of_square(job, system.qr.r(job)?)?;
+
+    // As in LAPACK's ?lalsd, an `rcond` outside (0, 1) means the unit roundoff.
+    let rcond = Some(job.call.scalar("rcond").re).filter(|&rcond| rcond > 0.0 && rcond < 1.0);
+    let cutoff = rcond.unwrap_or(job.epsilon() / 2.0) * values[0];
+    let doubt = 8.0 * job.epsilon() * values[0];
+    require(
+        values.iter().all(|value| (value - cutoff).abs() > doubt),
+        Reason::Borderline,
+    )?;
+    let rank = values.partition_point(|&value| value > cutoff);
+
+    system.solve(job, |trans, b| {
+        let (first, second) = if trans == b'N' { (u, v) } else { (v, u) };
+        let weights = job.product((&first.columns(0..rank), b'C'), b)?;
+        job.scale(
+            b'L',
+            values[..rank].iter().map(|value| 1.0 / value),
+            &weights,
+        )?;
+        job.gpu.blas.gemm(
+            1.0,
+            (&second.columns(0..rank), b'N'),
+            (&weights, b'N'),
+            0.0,
+            b,
+        )
+    })?;
+    job.put("rank", [rank as f64]);
+    job.put("s", values);
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! A level-3 call whose arrays fit on the device, in panels: while the GPU computes one, the copy
+//! threads send the next and fetch the last.
+
+use std::ops::Range;
+
+use gpu_offload_call::{Number, View};
+
+use super::{Cut, Kind, Product, symmetric_part};
+use crate::fault::Result;
+use crate::job::{Job, finite};
+use crate::matrix::Matrix;
+use crate::transfer::{Diagonal, Part, Pending};
+
+/// An array and its place on the device.
+struct Staged {
+    host: View,
+    device: Matrix,
+}
+
+impl Staged {
+    fn new(job: &Job, host: View) -> Result<Self> {
+        Ok(Self {
+            host,
+            device: job.matrix(host.rows(), host.cols())?,
+        })
+    }
+
+    fn cut(&self, cut: &Cut) -> Self {
+        let (rows, cols) = cut.ranges(self.host.rows(), self.host.cols());
+        Self {
+            host: cut.of(self.host),
+            device: self.device.block(rows, cols),
+        }
+    }
+
+    fn send(&self, job: &Job, part: Part) -> Pending {
+        job.gpu.crew.upload(self.host, part, &self.device)
+    }
+}
+
+/// Splits `0..length` into panels, for an array of `bytes`. A narrow panel computes slowly.
+fn panels(length: usize, bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    const MOST: usize = 8;
+    const LEAST_BYTES: usize = 8 << 20;
+    const GRAIN: usize = 256;
+    let width = length
+        .div_ceil((bytes / LEAST_BYTES).clamp(1, MOST))
+        .next_multiple_of(GRAIN);
+    (0..length)
+        .step_by(width)
+        .map(move |start| start..length.min(start + width))
+}
+
+fn arrive(transfers: impl IntoIterator<Item = Pending>) -> Result<()> {
+    transfers
+        .into_iter()
+        .try_for_each(|transfer| finite(transfer.wait()?).map(drop))
+}
+
+impl Product {
+    pub(super) fn compute_resident(&self, job: &Job) -> Result<()> {
+        let (blas, Self { alpha, beta, .. }) = (&job.gpu.blas, *self);
+        let arrays = self
+            .arrays()
+            .into_iter()
+            .map(|host| Staged::new(job, host))
+            .collect::<Result<Vec<_>>>()?;
+        // With two arrays, `second` is the first operand again.
+        let (first, second, c) = (
+            &arrays[0],
+            &arrays[arrays.len() - 2],
+            &arrays[arrays.len() - 1],
+        );
+        let a = &first.device;
+        match self.kind {
+            Kind::General { a: left, b: right } => {
+                let sent_once = arrays.len() == 2;
+                let operand = |cut: &Cut| second.cut(&cut.clone().before(right.trans));
+                self.by_panels(
+                    job,
+                    first.send(job, Part::Whole),
+                    b'L',
+                    c,
+                    |cut| (!sent_once).then(|| operand(cut)),
+                    |cut, c| {
+                        blas.gemm(
+                            alpha,
+                            (a, left.trans),
+                            (&operand(cut).device, right.trans),
+                            beta,
+                            c,
+                        )
+                    },
+                )
+            }
+            Kind::Symmetric {
+                hermitian,
+                side,
+                uplo,
+                ..
+            } => {
+                let sending = first.send(job, symmetric_part(hermitian, uplo));
+                self.by_panels(
+                    job,
+                    sending,
+                    side,
+                    c,
+                    |cut| Some(second.cut(cut)),
+                    |cut, c| {
+                        blas.symm(
+                            hermitian,
+                            [side, uplo],
+                            alpha,
+                            [a, &second.cut(cut).device],
+                            beta,
+                            c,
+                        )
+                    },
+                )
+            }
+            Kind::Triangular { solve, how, .. } => {
+                let diagonal = if how.diag == b'U' {
+                    Diagonal::Unit
+                } else {
+                    Diagonal::Stored
+                };
+                let sending = first.send(job, Part::triangle(how.uplo, diagonal));
+                self.by_panels(
+                    job,
+                    sending,
+                    how.side,
+                    c,
+                    |_| None,
+                    |_, c| {
+                        if solve {
+                            blas.trsm(how, alpha, a, c)
+                        } else {
+                            blas.trmm(how, alpha, a, c)
+                        }
+                    },
+                )
+            }
+            Kind::RankK {
+                hermitian,
+                uplo,
+                a: left,
+                b: right,
+            } => {
+                // The result is a triangle, so these panels run along k and add up.
+                let part = self.result_part();
+                let old = (beta != Number::ZERO).then(|| c.send(job, part));
+                let cuts = panels(left.cols(), first.host.bytes())
+                    .map(|range| Cut::Cols(range).before(left.trans));
+                let steps = cuts.map(|cut| {
+                    let (a, b) = (first.cut(&cut), right.map(|_| second.cut(&cut)));
+                    let sending: Vec<_> = std::iter::once(&a)
+                        .chain(&b)
+                        .map(|panel| panel.send(job, Part::Whole))
+                        .collect();
+                    (a.device, b.map(|b| b.device), sending)
+                });
+                let steps: Vec<_> = steps.collect();
+                arrive(old)?;
+                for (index, (a, b, sending)) in steps.into_iter().enumerate() {
+                    arrive(sending)?;
+                    let kept = if index == 0 { beta } else { Number::ONE };
+                    blas.rank_k(
+                        hermitian,
+                        [uplo, left.trans],
+                        alpha,
+                        (&a, b.as_ref()),
+                        kept,
+                        &c.device,
+                    )?;
+                }
+                arrive([job.start_storing(&c.device, part, c.host)?])
+            }
+        }
+    }
+
+    /// Computes C in independent panels: of columns if the shared operand, which is `sending`, is on
+    /// the left, else of rows. `operand` gives what else a panel needs.
+    fn by_panels(
+        &self,
+        job: &Job,
+        sending: Pending,
+        side: u8,
+        c: &Staged,
+        operand: impl Fn(&Cut) -> Option<Staged>,
+        compute: impl Fn(&Cut, &Matrix) -> Result<()>,
+    ) -> Result<()> {
+        let (length, cut): (_, fn(_) -> _) = if side == b'L' {
+            (c.host.cols(), Cut::Cols)
+        } else {
+            (c.host.rows(), Cut::Rows)
+        };
+        let steps = panels(length, c.host.bytes()).map(cut).map(|cut| {
+            let old = (self.beta != Number::ZERO).then(|| c.cut(&cut));
+            let sending: Vec<_> = operand(&cut)
+                .into_iter()
+                .chain(old)
+                .map(|panel| panel.send(job, Part::Whole))
+                .collect();
+            (cut, sending)
+        });
+        let steps: Vec<_> = steps.collect();
+        arrive([sending])?;
+        let mut storing = Vec::new();
+        for (cut, sending) in steps {
+            arrive(sending)?;
+            let panel = c.cut(&cut);
+            compute(&cut, &panel.device)?;
+            storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
+        }
+        arrive(storing)
+    }
+}

@@ -1,0 +1,68 @@
+//! LU: gesv, getrf, getrs and getri.
+
+use gpu_offload_call::NumberType;
+use gpu_offload_common::Reason;
+
+use crate::fault::{Result, require};
+use crate::job::Job;
+use crate::matrix::Matrix;
+use crate::transfer::Part::Whole;
+
+/// getrf, and gesv, which also solves.
+pub fn factor(job: &Job) -> Result<()> {
+    let solver = job.gpu.solver()?;
+    let (a, peak) = job.load(job.call.view("a"), Whole)?;
+    let b = job
+        .call
+        .has("b")
+        .then(|| right_hand_sides(job))
+        .transpose()?;
+    job.expect("a", Whole)?;
+    let pivots = Matrix::new(&job.gpu.pool, a.rows().min(a.cols()), 1, NumberType::Int64)?;
+    solver.getrf(&a, &pivots)?;
+    job.require_pivots(&a, peak)?;
+    if let Some(b) = b {
+        solver.getrs(b'N', &a, &pivots, &b)?;
+        job.store(&b, Whole, "b")?;
+    }
+    job.put("ipiv", job.fetch(&pivots)?);
+    job.store(&a, Whole, "a")
+}
+
+pub fn solve(job: &Job) -> Result<()> {
+    let (lu, pivots) = load_factors(job)?;
+    let b = right_hand_sides(job)?;
+    job.gpu
+        .solver()?
+        .getrs(job.shape.flag("trans"), &lu, &pivots, &b)?;
+    job.store(&b, Whole, "b")
+}
+
+pub fn invert(job: &Job) -> Result<()> {
+    let (lu, pivots) = load_factors(job)?;
+    job.expect("a", Whole)?;
+    // LAPACK solves X A = I, which makes the left residual the small one.
+    let adjoint = job.identity(lu.rows(), lu.cols())?;
+    job.gpu.solver()?.getrs(b'C', &lu, &pivots, &adjoint)?;
+    job.assign(&lu, &adjoint, b'C')?;
+    job.store(&lu, Whole, "a")
+}
+
+/// Loads `b`, which the solution will replace.
+pub fn right_hand_sides(job: &Job) -> Result<Matrix> {
+    let b = job.load_whole("b")?;
+    job.expect("b", Whole).map(|()| b)
+}
+
+fn load_factors(job: &Job) -> Result<(Matrix, Matrix)> {
+    let pivots = job.call.view("ipiv").entries();
+    // A pivot outside the matrix would be a wild access on the device.
+    require(
+        pivots
+            .clone()
+            .all(|row| (1.0..=job.shape.n as f64).contains(&row.re)),
+        Reason::InvalidArgument,
+    )?;
+    job.require_nonzero_diagonal()?;
+    Ok((job.load_whole("a")?, job.send(pivots, NumberType::Int64)?))
+}

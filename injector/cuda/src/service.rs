@@ -1,0 +1,158 @@
+//! The process's one GPU through the process's life: start, calls in turn, idleness, fork, exit.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use gpu_offload_call::backend::{Failure, Settings, Start, Text};
+use gpu_offload_call::{Call, OwnedCall};
+use gpu_offload_common::table::Group;
+use gpu_offload_common::{Reason, Routine, Shape};
+
+use crate::gpu::Gpu;
+use crate::guest::{self, lock};
+
+/// How long a process keeps pooled memory after its last call.
+const IDLE: Duration = Duration::from_secs(5);
+
+/// The process that started CUDA. Its forked children can use neither CUDA nor these locks.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+/// The thread whose turn it is.
+static HOLDER: AtomicI32 = AtomicI32::new(0);
+/// Set while cuSOLVER works partly on the CPU, on threads that could come back here and wait for ever.
+static HYBRID: AtomicBool = AtomicBool::new(false);
+static EXITING: AtomicBool = AtomicBool::new(false);
+static SERVICE: Mutex<Option<Service>> = Mutex::new(None);
+
+struct Service {
+    gpu: Gpu,
+    last_call: Instant,
+    janitor: Option<Thread>,
+    seen: Vec<Routine>,
+}
+
+struct Turn(MutexGuard<'static, Option<Service>>);
+
+impl Turn {
+    fn take() -> Result<Self, Reason> {
+        // SAFETY: `gettid` has no preconditions.
+        let me = unsafe { libc::gettid() };
+        match OWNER.load(Acquire) {
+            0 => return Err(Reason::NoGpu),
+            owner if owner != std::process::id() => return Err(Reason::Forked),
+            _ if HOLDER.load(Relaxed) == me => return Err(Reason::Nested),
+            _ => {}
+        }
+        let turn = Self(lock(&SERVICE));
+        HOLDER.store(me, Relaxed);
+        Ok(turn)
+    }
+
+    fn service(&mut self) -> Result<&mut Service, Reason> {
+        self.0
+            .as_mut()
+            .filter(|_| !EXITING.load(Acquire))
+            .ok_or(Reason::NoGpu)
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        HYBRID.store(false, Release);
+        HOLDER.store(0, Relaxed);
+    }
+}
+
+pub fn start(settings: &Settings) -> Start {
+    static RESULT: OnceLock<Start> = OnceLock::new();
+    let me = std::process::id();
+    if OWNER
+        .compare_exchange(0, me, Release, Acquire)
+        .is_err_and(|owner| owner != me)
+    {
+        let cure = Text::new(
+            "start workers by exec (Python's spawn method), or before the first large call",
+        );
+        return Start::Failed(Failure {
+            cause: Text::new(Reason::Forked.words()),
+            cure,
+        });
+    }
+    *RESULT.get_or_init(|| {
+        let mut service = lock(&SERVICE);
+        match Gpu::start(settings) {
+            Ok((gpu, description)) => {
+                let janitor = thread::Builder::new()
+                    .name("gpu-offload".into())
+                    .spawn(tidy_when_idle);
+                let janitor = janitor.ok().map(|handle| handle.thread().clone());
+                *service = Some(Service {
+                    gpu,
+                    last_call: Instant::now(),
+                    janitor,
+                    seen: Vec::new(),
+                });
+                hold_exit();
+                Start::Ready(description)
+            }
+            Err(failure) => Start::Failed(*failure),
+        }
+    })
+}
+
+pub fn offload(call: &Call) -> Result<(), Reason> {
+    let routine = call.shape().routine;
+    if HYBRID.load(Acquire) && OWNER.load(Acquire) == std::process::id() {
+        return Err(Reason::GpuBusy);
+    }
+    let mut turn = Turn::take()?;
+    let service = turn.service()?;
+    HYBRID.store(routine.family.row().group == Group::GeneralEigen, Release);
+    let result = service.gpu.run(call);
+    if !service.seen.contains(&routine) {
+        service.seen.push(routine);
+        hold_exit();
+    }
+    service.last_call = Instant::now();
+    service.janitor.iter().for_each(Thread::unpark);
+    result
+}
+
+/// Kernels are loaded when first used, and which are used depends on the size.
+pub fn warm(routine: Routine, vectors: bool) {
+    let order = if routine.family.row().group == Group::GeneralEigen {
+        200
+    } else {
+        600
+    };
+    if let Some(example) = OwnedCall::example(Shape::typical(routine, vectors, order), false) {
+        // Whatever is wrong will be met again, and reported, by the first real call.
+        let _ = offload(example.call());
+    }
+}
+
+fn tidy_when_idle() {
+    let mut wait = None;
+    loop {
+        wait.map_or_else(thread::park, thread::sleep);
+        let Ok(mut turn) = Turn::take() else { return };
+        let Ok(service) = turn.service() else { return };
+        wait = IDLE.checked_sub(service.last_call.elapsed());
+        if wait.is_none() {
+            service.gpu.give_memory_back();
+        }
+    }
+}
+
+/// Makes `exit` wait for a call under way on another thread before it tears CUDA down. Handlers run
+/// newest first, and CUDA adds its own as it loads more, so this is repeated after each new routine.
+fn hold_exit() {
+    extern "C" fn wait_for_call() {
+        EXITING.store(true, Release);
+        guest::visit(|| drop(Turn::take()));
+    }
+    // SAFETY: the handler is in a library that is never closed.
+    unsafe { libc::atexit(wait_for_call) };
+}

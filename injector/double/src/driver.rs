@@ -1,0 +1,99 @@
+//! The driver. Work is done at once, so streams are only names.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::faults::Library;
+use crate::{export, memory};
+
+const INVALID_DEVICE: u32 = 101;
+const NO_DEVICE: u32 = 100;
+const HOST_MEMORY: u32 = 1;
+
+static CONTEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+/// What a host's `cudaDeviceReset` does to others' view of the context.
+#[unsafe(no_mangle)]
+extern "C" fn gpu_offload_double_reset() {
+    CONTEXT_ID.fetch_add(1, SeqCst);
+}
+
+/// One end of a `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct End {
+    origin: [usize; 2],
+    memory_type: u32,
+    host: *mut u8,
+    device: u64,
+    array: usize,
+    pitch: usize,
+}
+
+#[repr(C)]
+struct Copy2d {
+    source: End,
+    target: End,
+    width: usize,
+    height: usize,
+}
+
+impl End {
+    fn row(&self, row: usize, width: usize) -> *mut u8 {
+        assert!(self.pitch >= width && self.origin == [0, 0]);
+        let offset = row * self.pitch;
+        if self.memory_type == HOST_MEMORY {
+            self.host.wrapping_add(offset)
+        } else {
+            memory::host(self.device + offset as u64, width)
+        }
+    }
+}
+
+/// # Safety
+/// `target` has room for `room` bytes.
+unsafe fn write_text(target: *mut c_char, room: i32, text: &CStr) {
+    assert!(text.count_bytes() < room as usize);
+    // SAFETY: the caller's promise.
+    unsafe { libc::strcpy(target, text.as_ptr()) };
+}
+
+export!(Driver, "cuInit", fn(_: u32) {
+    if std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|devices| devices.is_empty()) { NO_DEVICE } else { 0 }
+});
+export!(Driver, "cuDriverGetVersion", fn(version: *mut i32) { *version = 13000 });
+export!(Driver, "cuDeviceGet", fn(device: *mut i32, ordinal: i32) {
+    *device = ordinal;
+    if ordinal == 0 { 0 } else { INVALID_DEVICE }
+});
+export!(Driver, "cuDeviceGetName", fn(name: *mut c_char, room: i32, _: i32) { write_text(name, room, c"Test double") });
+export!(Driver, "cuDeviceGetPCIBusId", fn(name: *mut c_char, room: i32, _: i32) { write_text(name, room, c"0000:00:00.0") });
+export!(Driver, "cuDevicePrimaryCtxRetain", fn(context: *mut usize, _: i32) { *context = 1 });
+export!(Driver, "cuCtxGetId", fn(_: usize, id: *mut u64) { *id = CONTEXT_ID.load(SeqCst) });
+export!(Driver, "cuCtxPushCurrent_v2", fn(_: usize) {});
+export!(Driver, "cuCtxPopCurrent_v2", fn(_: *mut usize) { memory::spoil() });
+export!(Driver, "cuThreadExchangeStreamCaptureMode", fn(_: *mut u32) {});
+export!(Driver, "cuStreamCreate", fn(stream: *mut usize, _: u32) { *stream = 1 });
+export!(Driver, "cuStreamSynchronize", fn(_: usize) {});
+export!(Driver, "cuMemGetInfo_v2", fn(free: *mut usize, total: *mut usize) {
+    (*free, *total) = (memory::total() - memory::gpu_offload_double_allocated(), memory::total());
+});
+export!(Driver, "cuMemAlloc_v2", fn(address: *mut u64, bytes: usize) {
+    memory::allocate(bytes).map(|block| *address = block).map_or(Library::Driver.out_of_memory(), |()| 0)
+});
+export!(Driver, "cuMemFree_v2", fn(address: u64) { memory::free(address) });
+export!(Driver, "cuMemHostAlloc", fn(address: *mut *mut c_void, bytes: usize, _: u32) { *address = libc::calloc(bytes, 1) });
+export!(Driver, "cuMemsetD8Async", fn(address: u64, byte: u8, bytes: usize, _: usize) {
+    memory::host(address, bytes).write_bytes(byte, bytes);
+});
+export!(Driver, "cuMemcpyHtoDAsync_v2", fn(target: u64, source: *const u8, bytes: usize, _: usize) {
+    memory::host(target, bytes).copy_from(source, bytes);
+});
+export!(Driver, "cuMemcpyDtoHAsync_v2", fn(target: *mut u8, source: u64, bytes: usize, _: usize) {
+    target.copy_from(memory::host(source, bytes), bytes);
+});
+export!(Driver, "cuMemcpy2DAsync_v2", fn(copy: &Copy2d, _: usize) {
+    for row in 0..copy.height {
+        copy.target.row(row, copy.width).copy_from(copy.source.row(row, copy.width), copy.width);
+    }
+});

@@ -1,0 +1,98 @@
+//! Failures on request.
+
+use std::sync::Once;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+const OUT_OF_MEMORY: u8 = 1;
+const STICKY: u8 = 2;
+
+static CALLS: AtomicU64 = AtomicU64::new(0);
+static FAIL_AT: AtomicU64 = AtomicU64::new(0);
+static KIND: AtomicU8 = AtomicU8::new(0);
+static STUCK: AtomicBool = AtomicBool::new(false);
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Clone, Copy)]
+pub enum Library {
+    Driver,
+    Blas,
+    Solver,
+}
+
+impl Library {
+    pub fn out_of_memory(self) -> u32 {
+        [2, 3, 2][self as usize]
+    }
+
+    fn launch_failed(self) -> u32 {
+        [719, 13, 6][self as usize]
+    }
+}
+
+/// What a function's body gives: nothing, or a status.
+pub trait Status {
+    fn code(self) -> u32;
+}
+
+impl Status for () {
+    fn code(self) -> u32 {
+        0
+    }
+}
+
+impl Status for u32 {
+    fn code(self) -> u32 {
+        self
+    }
+}
+
+/// Runs one CUDA call, unless it is to fail.
+pub fn step<S: Status>(library: Library, body: impl FnOnce() -> S) -> u32 {
+    read_environment();
+    let me = std::process::id();
+    let owner = OWNER
+        .compare_exchange(0, me, SeqCst, SeqCst)
+        .unwrap_or_else(|owner| owner);
+    assert!(owner == 0 || owner == me, "CUDA was used in a forked child");
+    if CALLS.fetch_add(1, SeqCst) + 1 == FAIL_AT.load(SeqCst) {
+        STUCK.store(KIND.load(SeqCst) == STICKY, SeqCst);
+        return if KIND.load(SeqCst) == OUT_OF_MEMORY {
+            library.out_of_memory()
+        } else {
+            library.launch_failed()
+        };
+    }
+    if STUCK.load(SeqCst) {
+        library.launch_failed()
+    } else {
+        body().code()
+    }
+}
+
+fn read_environment() {
+    static READ: Once = Once::new();
+    READ.call_once(|| {
+        if let Some(request) = crate::variable("FAIL") {
+            let (count, kind) = request.split_once(':').unwrap_or((&request, ""));
+            let kind = ["", "oom", "sticky"]
+                .iter()
+                .position(|known| *known == kind)
+                .expect("oom or sticky");
+            gpu_offload_double_fail(count.parse().expect("a count of calls"), kind as u8);
+        }
+    });
+}
+
+/// Makes the `count`-th call from now fail: once (0), for want of memory (1) or for good (2).
+#[unsafe(no_mangle)]
+extern "C" fn gpu_offload_double_fail(count: u64, kind: u8) {
+    KIND.store(kind, SeqCst);
+    FAIL_AT.store(CALLS.load(SeqCst) + count, SeqCst);
+}
+
+/// How many CUDA calls have been made.
+#[unsafe(no_mangle)]
+extern "C" fn gpu_offload_double_calls() -> u64 {
+    CALLS.load(SeqCst)
+}

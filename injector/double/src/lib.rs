@@ -1,0 +1,51 @@
+//! A stand-in for the CUDA driver, cuBLAS and cuSOLVER that computes with the system's OpenBLAS, so
+//! that the real back end can be tested with no GPU. It never ships.
+//!
+//! It is stricter than CUDA: the host cannot read device addresses, every access is checked against
+//! its allocation, memory turns to NaN between calls, and misuse aborts the process.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `GPU_OFFLOAD_DOUBLE_FAIL=N[:oom\|:sticky]` | The N-th CUDA call fails; if sticky, all later ones too |
+//! | `GPU_OFFLOAD_DOUBLE_MEMORY=BYTES` | The size of the device's memory |
+//! | `GPU_OFFLOAD_DOUBLE_WRONG=1` | Plants a wrong entry in each product and set of eigenvalues |
+//! | `NVIDIA_TF32_OVERRIDE=1` | Rounds 32-bit products, as it can in cuBLAS |
+//!
+//! The pointers that the exports take are trusted as CUDA trusts them.
+
+mod blas;
+mod driver;
+mod faults;
+mod fortran;
+mod memory;
+mod solver;
+
+/// Exports a function that can be made to fail with one library's statuses.
+macro_rules! export {
+    ($library:ident, $name:expr, fn($($arg:tt: $type:ty),* $(,)?) $body:block) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            unsafe extern "C" fn function($($arg: $type),*) -> u32 {
+                #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe, reason = "most bodies use the caller's pointers")]
+                // SAFETY: the arguments are as CUDA documents them.
+                $crate::faults::step($crate::faults::Library::$library, || unsafe { $body })
+            }
+        };
+    };
+}
+use export;
+
+/// Exports a function once for each pair of a precision and a name, with that precision as `$p`.
+macro_rules! export_typed {
+    ($library:ident, $p:ident in [$($precision:ident $name:literal),+], fn $args:tt $body:block) => {
+        $(const _: () = {
+            const $p: gpu_offload_common::Precision = gpu_offload_common::Precision::$precision;
+            $crate::export!($library, $name, fn $args $body);
+        };)+
+    };
+}
+use export_typed;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(format!("GPU_OFFLOAD_DOUBLE_{name}")).ok()
+}

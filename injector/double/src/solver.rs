@@ -1,0 +1,159 @@
+//! cuSOLVER.
+
+use gpu_offload_call::NumberType::{Float, Int32, Int64};
+use gpu_offload_call::View;
+use gpu_offload_common::Precision;
+
+use crate::fortran::Arg::{Address, Int, Letter, Matrix, Scratch, Vector, Work};
+use crate::fortran::{call, fill, operation, plant_wrong, real, side};
+use crate::memory::{self, floats, matrix};
+use crate::{export, export_typed};
+
+/// What every workspace query answers, in bytes or in entries.
+const WORKSPACE: usize = 1024;
+
+fn precision(data_type: u32) -> Precision {
+    match data_type {
+        0 => Precision::S,
+        1 => Precision::D,
+        4 => Precision::C,
+        5 => Precision::Z,
+        _ => panic!("an unknown data type"),
+    }
+}
+
+fn report(info: u64, value: i32) {
+    matrix(info, (1, 1), 1, Int32).set(0, 0, f64::from(value));
+}
+
+fn job(mode: u32) -> crate::fortran::Arg {
+    Letter(b"NV"[mode as usize])
+}
+
+fn named(p: Precision, real: &'static str, complex: &'static str) -> &'static str {
+    if p.is_complex() { complex } else { real }
+}
+
+/// Exports a function of the 64-bit interface and its query. `$body` gives its `info`.
+macro_rules! with_workspace {
+    ($name:literal, ($($arg:tt: $type:ty),*; $($only_call:ident: $only_type:ty),*) $body:block) => {
+        export!(Solver, concat!($name, "_bufferSize"), fn(
+            _: usize, _: usize, $(_: $type,)* _: u32, device: *mut usize, host: *mut usize,
+        ) {
+            (*device, *host) = (WORKSPACE, WORKSPACE);
+        });
+        export!(Solver, $name, fn(
+            _: usize, _: usize, $($arg: $type,)* $($only_call: $only_type,)* _: u32,
+            device: u64, device_bytes: usize, host: *mut u8, host_bytes: usize, info: u64,
+        ) {
+            assert_eq!([device_bytes, host_bytes], [WORKSPACE; 2]);
+            memory::host(device, WORKSPACE).write_bytes(0xff, WORKSPACE);
+            host.write_bytes(0xff, WORKSPACE);
+            report(info, $body);
+        });
+    };
+}
+
+export!(Solver, "cusolverDnCreate", fn(handle: *mut usize) { *handle = 1 });
+export!(Solver, "cusolverDnCreateParams", fn(params: *mut usize) { *params = 1 });
+export!(Solver, "cusolverDnSetStream", fn(_: usize, _: usize) {});
+
+with_workspace!("cusolverDnXgetrf", (m: i64, n: i64, t: u32, a: u64, lda: i64; pivots: u64) {
+    let (p, count) = (precision(t), m.min(n));
+    let (a, pivots) = (matrix(a, (m, n), lda, Float(p)), matrix(pivots, (count, 1), count, Int64));
+    let mut narrow = vec![0_i32; pivots.rows()];
+    let info = call(p, "getrf", &[Int(a.rows()), Int(a.cols()), Matrix(a), Address(narrow.as_mut_ptr().cast())]);
+    narrow.iter().enumerate().for_each(|(i, &row)| pivots.set(i, 0, f64::from(row)));
+    // A real GPU rounds differently, so a pivot that is zero on the CPU can be tiny there.
+    if info > 0 && a.rows() > 1 {
+        (0..pivots.rows()).filter(|&i| a.get(i, i).norm() == 0.0).for_each(|i| a.set(i, i, 1e-30));
+        0
+    } else {
+        info
+    }
+});
+
+export!(Solver, "cusolverDnXgetrs", fn(
+    _: usize, _: usize, op: u32, n: i64, k: i64, t: u32, a: u64, lda: i64, pivots: u64, _: u32, b: u64, ldb: i64, info: u64,
+) {
+    let p = precision(t);
+    let (a, b) = (matrix(a, (n, n), lda, Float(p)), matrix(b, (n, k), ldb, Float(p)));
+    let narrow: Vec<i32> = matrix(pivots, (n, 1), n, Int64).entries().map(|row| row.re as i32).collect();
+    let pivots = Address(narrow.as_ptr().cast());
+    report(info, call(p, "getrs", &[operation(op), Int(b.rows()), Int(b.cols()), Matrix(a), pivots, Matrix(b)]));
+});
+
+with_workspace!("cusolverDnXpotrf", (uplo: u32, n: i64, t: u32, a: u64, lda: i64;) {
+    call(precision(t), "potrf", &[fill(uplo), Int(n as usize), Matrix(matrix(a, (n, n), lda, Float(precision(t))))])
+});
+
+with_workspace!("cusolverDnXgeqrf", (m: i64, n: i64, t: u32, a: u64, lda: i64, _: u32, tau: u64;) {
+    let (p, count) = (precision(t), m.min(n));
+    let (a, tau) = (matrix(a, (m, n), lda, Float(p)), matrix(tau, (count, 1), count, Float(p)));
+    call(p, "geqrf", &[Int(a.rows()), Int(a.cols()), Matrix(a), Vector(tau), Work(32 * a.cols())])
+});
+
+with_workspace!("cusolverDnXsyevd", (mode: u32, uplo: u32, n: i64, t: u32, a: u64, lda: i64, _: u32, w: u64;) {
+    let p = precision(t);
+    let (a, w) = (matrix(a, (n, n), lda, Float(p)), matrix(w, (n, 1), n, real(p)));
+    let room = Work(2 * (a.rows() + 2).pow(2));
+    let spaces = [room, Work(5 * a.rows() + 3)];
+    let real_space = &[room][..usize::from(p.is_complex())];
+    let args = [job(mode), fill(uplo), Int(a.rows()), Matrix(a), Vector(w)];
+    let info = call(p, named(p, "syevd", "heevd"), &[&args[..], real_space, &spaces].concat());
+    plant_wrong(w);
+    info
+});
+
+with_workspace!("cusolverDnXgeev", (
+    left: u32, right: u32, n: i64, t: u32, a: u64, lda: i64, _: u32, w: u64, _: u32, _: u64, _: i64, _: u32, vr: u64, ldvr: i64;
+) {
+    assert_eq!(left, 0, "there are no left eigenvectors");
+    let p = precision(t);
+    let a = matrix(a, (n, n), lda, Float(p));
+    let vr = if right == 0 { a } else { matrix(vr, (n, n), ldvr, Float(p)) };
+    let w = matrix(w, (n, if p.is_complex() { 1 } else { 2 }), n, Float(p));
+    let values: Vec<_> = (0..w.cols()).map(|col| Vector(w.block(0..w.rows(), col..col + 1))).collect();
+    let rest = [Matrix(a), Matrix(vr), Work(40 * a.rows()), Scratch(2 * a.rows())];
+    let args = [job(left), job(right), Int(a.rows()), Matrix(a)];
+    call(p, "geev", &[&args[..], &values, &rest[..3 + usize::from(p.is_complex())]].concat())
+});
+
+fn reflectors(p: Precision, tau: u64, count: i32) -> View {
+    floats(p, tau, (count, 1), count)
+}
+
+export_typed!(Solver, P in [
+    S "cusolverDnSorgqr_bufferSize", D "cusolverDnDorgqr_bufferSize", C "cusolverDnCungqr_bufferSize", Z "cusolverDnZungqr_bufferSize"
+], fn(_: usize, m: i32, n: i32, _: i32, a: u64, lda: i32, _: u64, count: *mut i32) {
+    floats(P, a, (m, n), lda);
+    *count = WORKSPACE as i32;
+});
+
+export_typed!(Solver, P in [S "cusolverDnSorgqr", D "cusolverDnDorgqr", C "cusolverDnCungqr", Z "cusolverDnZungqr"], fn(
+    _: usize, m: i32, n: i32, k: i32, a: u64, lda: i32, tau: u64, work: u64, count: i32, info: u64,
+) {
+    reflectors(P, work, count);
+    let (a, tau) = (floats(P, a, (m, n), lda), reflectors(P, tau, k));
+    let args = [Int(a.rows()), Int(a.cols()), Int(tau.rows()), Matrix(a), Vector(tau), Work(32 * a.cols())];
+    report(info, call(P, named(P, "orgqr", "ungqr"), &args));
+});
+
+export_typed!(Solver, P in [
+    S "cusolverDnSormqr_bufferSize", D "cusolverDnDormqr_bufferSize", C "cusolverDnCunmqr_bufferSize", Z "cusolverDnZunmqr_bufferSize"
+], fn(_: usize, _: u32, _: u32, m: i32, n: i32, _: i32, _: u64, _: i32, _: u64, c: u64, ldc: i32, count: *mut i32) {
+    floats(P, c, (m, n), ldc);
+    *count = WORKSPACE as i32;
+});
+
+export_typed!(Solver, P in [S "cusolverDnSormqr", D "cusolverDnDormqr", C "cusolverDnCunmqr", Z "cusolverDnZunmqr"], fn(
+    _: usize, at: u32, op: u32, m: i32, n: i32, k: i32, a: u64, lda: i32, tau: u64, c: u64, ldc: i32,
+    work: u64, count: i32, info: u64,
+) {
+    reflectors(P, work, count);
+    let (a, c) = (floats(P, a, (if at == 0 { m } else { n }, k), lda), floats(P, c, (m, n), ldc));
+    report(info, call(P, named(P, "ormqr", "unmqr"), &[
+        side(at), operation(op), Int(c.rows()), Int(c.cols()), Int(a.cols()), Matrix(a), Vector(reflectors(P, tau, k)),
+        Matrix(c), Work(32 * (c.rows() + c.cols()) + 4160),
+    ]));
+});
