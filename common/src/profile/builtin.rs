@@ -1,6 +1,7 @@
 //! The profiles that ship with the program.
 
 use super::Profile;
+use super::derived::{BASE, DERIVED};
 use crate::Problem;
 
 /// The first is the default.
@@ -9,29 +10,83 @@ const MEASURED: &[(&str, &[u8])] = &[
     ("h100", include_bytes!("../../profiles/h100.json")),
 ];
 
+/// Words in the names of other GPUs, and the profile that is most like those in double precision,
+/// where cards differ by a factor of fifty.
+const RELATIVES: &[(&str, &[&str])] = &[
+    ("h100", &["h800"]),
+    ("a100", &["a800", "a30", "v100", "v100s", "p100"]),
+    (
+        "l40s",
+        &[
+            "l40", "l20", "l4", "h20", "a40", "a16", "a10", "a10g", "a2", "t4",
+        ],
+    ),
+    ("rtx5080", &["geforce", "rtx", "quadro"]),
+];
+
 impl Profile {
-    /// The names that [`Profile::built_in`] knows.
+    /// The names that [`Profile::built_in`] knows: the measured ones, then the derived.
     pub fn built_in_names() -> impl Iterator<Item = &'static str> {
-        MEASURED.iter().map(|&(name, _)| name)
+        let measured = MEASURED.iter().map(|&(name, _)| name);
+        measured.chain(DERIVED.iter().map(|sheet| sheet.name))
     }
 
-    /// The built-in profile called `name`, in any case.
+    /// The built-in profile called `name`, in any case and with any spaces or hyphens.
     pub fn built_in(name: &str) -> Option<Result<Self, Problem>> {
-        let (name, json) = MEASURED
-            .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        let name = name.to_ascii_lowercase().replace([' ', '-'], "");
+        if let Some(sheet) = DERIVED.iter().find(|sheet| sheet.name == name) {
+            return Some(Self::built_in(BASE.name)?.map(|base| sheet.derive(base)));
+        }
+        let (name, json) = MEASURED.iter().find(|(known, _)| *known == name)?;
         Some(Self::parse(json, name))
     }
 
-    /// The built-in profile whose name is part of the GPU model `gpu`, or else the default.
+    /// The model of this machine's first NVIDIA GPU, as the driver gives it without being loaded.
+    pub fn installed_gpu() -> Option<String> {
+        let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
+        let first = gpus.flatten().map(|entry| entry.path()).min()?;
+        let information = std::fs::read_to_string(first.join("information")).ok()?;
+        let model = information
+            .lines()
+            .find_map(|line| line.strip_prefix("Model:"))?;
+        Some(model.trim().to_owned())
+    }
+
+    /// The built-in profile that is most like the GPU model `gpu`, or else the default.
     pub fn nearest_built_in(gpu: Option<&str>) -> Result<Self, Problem> {
-        let model = gpu
-            .unwrap_or_default()
-            .to_ascii_lowercase()
-            .replace(' ', "");
-        let named = Self::built_in_names()
-            .find(|name| model.contains(name))
-            .and_then(Self::built_in);
-        named.unwrap_or_else(|| Self::parse(MEASURED[0].1, MEASURED[0].0))
+        let nearest = gpu.and_then(nearest_name).and_then(Self::built_in);
+        nearest.unwrap_or_else(|| Self::parse(MEASURED[0].1, MEASURED[0].0))
+    }
+}
+
+fn nearest_name(model: &str) -> Option<&'static str> {
+    let model = model.to_ascii_lowercase();
+    let words: Vec<_> = model.split([' ', '-']).collect();
+    let is_named =
+        |name: &&str| words.contains(name) || words.windows(2).any(|two| two.concat() == *name);
+    let relative = RELATIVES
+        .iter()
+        .find(|(_, others)| others.iter().any(is_named));
+    Profile::built_in_names()
+        .find(is_named)
+        .or(relative.map(|&(name, _)| name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nearest_name;
+
+    #[test]
+    fn a_gpu_gets_the_profile_that_is_most_like_it() {
+        for (model, name) in [
+            ("NVIDIA H100 80GB HBM3", Some("h100")),
+            ("NVIDIA A100-SXM4-40GB", Some("a100")),
+            ("NVIDIA GeForce RTX 4090", Some("rtx4090")),
+            ("NVIDIA RTX A1000", Some("rtx5080")),
+            ("Tesla T4", Some("l40s")),
+            ("NVIDIA B200", None),
+        ] {
+            assert_eq!(nearest_name(model), name, "{model}");
+        }
     }
 }

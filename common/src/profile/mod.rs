@@ -1,6 +1,7 @@
 //! A machine's measured CPU and GPU timings, and the predictions that follow from them.
 
 mod builtin;
+mod derived;
 mod model;
 
 use std::path::{Path, PathBuf};
