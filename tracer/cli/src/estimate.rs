@@ -76,7 +76,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     }
 }
 
-fn named_profiles(arguments: &[String]) -> Result<Vec<(Profile, Source)>, Problem> {
+pub fn named_profiles(arguments: &[String]) -> Result<Vec<(Profile, Source)>, Problem> {
     let mut names = Vec::new();
     for argument in arguments {
         match argument.as_str() {
@@ -103,12 +103,13 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
             commands.len()
         ));
     }
-    let verdict = Verdict::new(
+    let mut verdict = Verdict::new(
         estimate.pays,
         estimate.reason.clone(),
         estimate.warm.clone(),
         profile,
     );
+    (verdict.level, verdict.kernels) = (Some(estimate.level), estimate.kernels.clone());
     let problem = verdict.store(hash).err()?;
     Some(format!(
         "The verdict is not stored: {}; {}.",

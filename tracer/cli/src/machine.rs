@@ -7,22 +7,9 @@ use gpu_offload_common::profile::{Profile, Source};
 
 /// The model of the first NVIDIA GPU, if there is one.
 pub fn gpu_model() -> Option<String> {
-    from_driver()
+    Profile::installed_gpu()
         .or_else(from_nvidia_smi)
         .filter(|model| !model.is_empty())
-}
-
-fn from_driver() -> Option<String> {
-    let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
-    let first = gpus.filter_map(|entry| Some(entry.ok()?.path())).min()?;
-    let information = std::fs::read_to_string(first.join("information")).ok()?;
-    Some(
-        information
-            .lines()
-            .find_map(|line| line.strip_prefix("Model:"))?
-            .trim()
-            .to_owned(),
-    )
 }
 
 /// Containers and WSL have the tool but not the driver's folder.

@@ -1,10 +1,9 @@
 //! `gpu-offload`, the front door: estimates, this machine's state, and the way to the injector.
 
-#![forbid(unsafe_code)]
-
 mod doctor;
 mod estimate;
 mod machine;
+mod measure;
 mod output;
 mod sibling;
 mod status;
@@ -19,6 +18,8 @@ use gpu_offload_common::Problem;
 #[derive(Parser)]
 #[command(name = "gpu-offload", version, after_help = AFTER_HELP)]
 enum Command {
+    /// Trace a command with no root and no GPU, and print the verdict
+    Measure(measure::Options),
     /// Predict from a trace what a GPU would gain
     Estimate(estimate::Options),
     /// Run a command, on the GPU where that pays (the same as gpu-offload-inject run)
@@ -29,13 +30,19 @@ enum Command {
     Status(status::Options),
     /// Try each requirement, and give the cure for what is missing
     Doctor(doctor::Options),
+    /// The second half of `measure`
+    #[command(hide = true)]
+    FinishMeasure(measure::Finish),
 }
 
 const AFTER_HELP: &str = "\
 To begin:
+  gpu-offload measure COMMAND...
+  gpu-offload run COMMAND...
+
+For a process that is running already:
   sudo gpu-offload-trace --pid PID
-  gpu-offload estimate trace.parquet
-  gpu-offload run COMMAND...";
+  gpu-offload estimate trace.parquet";
 
 /// Arguments that `gpu-offload-inject` parses, `--help` among them.
 #[derive(Args)]
@@ -59,6 +66,8 @@ fn main() -> ExitCode {
 fn perform(command: Command) -> Result<ExitCode, Problem> {
     match command {
         Command::Estimate(options) => estimate::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Measure(options) => measure::start(&options).map(|never| match never {}),
+        Command::FinishMeasure(options) => measure::finish(&options).map(|()| ExitCode::SUCCESS),
         Command::Status(options) => status::run(&options).map(|()| ExitCode::SUCCESS),
         Command::Doctor(options) => doctor::run(&options),
         // Taken from the original arguments, since clap drops a `--`.

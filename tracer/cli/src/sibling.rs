@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpu_offload_common::Problem;
 
@@ -30,5 +31,32 @@ pub fn cannot_start(name: &str, error: &io::Error) -> Problem {
 /// Replaces this process by the injector, so that streams, signals and the status are its own.
 /// Returns only if that fails.
 pub fn become_injector(arguments: impl IntoIterator<Item = OsString>) -> Problem {
-    cannot_start(INJECTOR, &command(INJECTOR).args(arguments).exec())
+    let mut injector = command(INJECTOR);
+    let restore = || {
+        if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+            ignore_sigpipe();
+        }
+        Ok(())
+    };
+    // SAFETY: `exec` runs the closure in this very process, and it only sets a signal's action.
+    unsafe { injector.pre_exec(restore) };
+    cannot_start(INJECTOR, &injector.args(arguments).exec())
+}
+
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust ignores SIGPIPE before `main` and resets it on `exec`, so what was inherited (systemd's
+/// services ignore it) has to be noted earlier.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = note_inherited_sigpipe;
+
+extern "C" fn note_inherited_sigpipe() {
+    PIPE_WAS_IGNORED.store(ignore_sigpipe(), Ordering::Relaxed);
+}
+
+/// Gives whether it was ignored already.
+fn ignore_sigpipe() -> bool {
+    // SAFETY: no handler is installed, and this program has none that could be lost.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) == libc::SIG_IGN }
 }

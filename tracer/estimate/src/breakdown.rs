@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gpu_offload_common::{Reason, Shape};
+use gpu_offload_common::verdict::Kernel;
+use gpu_offload_common::{Reason, Routine, Shape};
 use gpu_offload_format::{Cut, Reach};
 use serde::Serialize;
 
@@ -53,6 +54,8 @@ pub(crate) struct Tally<'a> {
     /// For each kind, what went to the GPU, and what did not with the latest reason.
     moved: Vec<Sums>,
     kept: Vec<(Sums, Option<Reason>)>,
+    /// The routines that went to the GPU, and whether with vectors, in the order of first use.
+    kernels: Vec<(Routine, bool)>,
 }
 
 impl<'a> Tally<'a> {
@@ -61,7 +64,12 @@ impl<'a> Tally<'a> {
             vec![Sums::default(); kinds.len()],
             vec![Default::default(); kinds.len()],
         );
-        Self { kinds, moved, kept }
+        Self {
+            kinds,
+            moved,
+            kept,
+            kernels: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, call: &Call, fate: Fate) {
@@ -74,9 +82,24 @@ impl<'a> Tally<'a> {
             }
             Fate::Unrouted => (kept, 0.0),
         };
+        if matches!(fate, Fate::Gpu(_)) && sums.calls == 0.0 {
+            let shape = self.kinds[call.kind as usize].shape;
+            let kernel = (shape.routine, shape.vectors());
+            if !self.kernels.contains(&kernel) {
+                self.kernels.push(kernel);
+            }
+        }
         sums.calls += f64::from(call.count);
         sums.cpu_s += f64::from(call.seconds);
         sums.gpu_s += gpu_s;
+    }
+
+    pub fn kernels(&self) -> Vec<Kernel> {
+        let kernel = |&(routine, vectors): &(Routine, bool)| Kernel {
+            routine: routine.to_string(),
+            vectors,
+        };
+        self.kernels.iter().map(kernel).collect()
     }
 
     /// The table, longest first.

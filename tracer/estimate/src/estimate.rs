@@ -2,6 +2,7 @@
 
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
+use gpu_offload_common::verdict::Kernel;
 use gpu_offload_format::{Cut, Reach};
 use serde::Serialize;
 
@@ -54,6 +55,8 @@ pub struct Estimate {
     pub routines: Vec<Row>,
     /// The program keys of the processes that should start the GPU ahead.
     pub warm: Vec<String>,
+    /// The kernels that they should load, in the order of first use.
+    pub kernels: Vec<Kernel>,
     /// What limits the estimate.
     pub notes: Vec<String>,
     /// What else could make the program faster.
@@ -203,6 +206,7 @@ impl Estimate {
                 .into_iter()
                 .filter(|key| !key.is_empty())
                 .collect(),
+            kernels: tally.kernels(),
             notes: Vec::new(),
             advice: Vec::new(),
             gpus: Vec::new(),
@@ -215,6 +219,7 @@ impl Estimate {
         estimate.reason = reason;
         if !estimate.pays {
             estimate.warm.clear();
+            estimate.kernels.clear();
         }
         estimate.notes = notes::notes(workload, &estimate);
         estimate.advice = advice::advice(workload, &estimate, case);
@@ -296,7 +301,7 @@ impl LevelEstimate {
 impl Comparison {
     fn new(workload: &Workload, gpu: Gpu, predicted_wall_s: f64, predicted_range: Range) -> Self {
         let speedup = speedup(workload.wall_s, predicted_wall_s);
-        let pays = crate::judgement::pays(workload.wall_s, speedup, predicted_range);
+        let pays = crate::judgement::pays(workload.wall_s, predicted_wall_s, predicted_range);
         Self {
             gpu,
             pays,

@@ -20,7 +20,7 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
     let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();
     if gpu_s > 0.0 {
         lines.push(format!(
-            "Predicted time at level {}: {} (range {}), of which {} waiting for the GPU to start.",
+            "Predicted time at level {}: {} (range {}), with {} of waiting for start-up.",
             estimate.level,
             seconds(estimate.predicted_wall_s),
             range(estimate.predicted_range),

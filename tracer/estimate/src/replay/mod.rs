@@ -1,18 +1,20 @@
 //! Replays a workload through the shim's router, one router for each process.
 
 mod clock;
+mod guest;
 mod warm;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gpu_offload_common::Reason;
-use gpu_offload_common::policy::{Candidate, Level, Route, Router};
+use gpu_offload_common::policy::{Candidate, Level, Route};
 use gpu_offload_common::profile::{Model, Profile};
 use gpu_offload_format::Cut;
 
 use crate::workload::{Call, Workload};
 use clock::Clock;
+use guest::Guest;
 
 /// A workload priced on one GPU.
 pub(crate) struct Replay<'a> {
@@ -59,6 +61,11 @@ impl Luck {
         gpu_factor: 1.0,
         startup_overlaps: true,
     };
+
+    /// The shim learns, and takes calls back from a GPU that turns out slower than the CPU.
+    fn gpu_s(self, call: &Call, predicted_s: f64) -> f64 {
+        (predicted_s * self.gpu_factor).min(predicted_s.max(call.seconds.into()))
+    }
 }
 
 /// What becomes of a row.
@@ -79,16 +86,6 @@ pub(crate) struct Outcome {
     pub startup_s: f64,
     /// The program keys of the processes that start the GPU ahead.
     pub warm: BTreeSet<String>,
-}
-
-/// One process on its way through the replay.
-struct Guest {
-    router: Router,
-    /// When its GPU is started, in the trace's time, if it is.
-    started_s: Option<f64>,
-    /// When its GPU is ready, in predicted time, once a call has needed it.
-    ready_s: Option<f64>,
-    waited_s: f64,
 }
 
 impl<'a> Replay<'a> {
@@ -132,11 +129,13 @@ impl<'a> Replay<'a> {
             let arrival_s = clock.arrival(lane, call.start_s, patience_s);
             let mut end_s = arrival_s + f64::from(call.seconds);
             if call.count > 0.0 {
-                let (fate, once_s) = self.route(call, level, thread.process, &mut guests);
+                let (mut fate, once_s) = self.route(call, level, thread.process, &mut guests);
                 if let Fate::Gpu(gpu_s) = fate {
                     let guest = &mut guests[thread.process];
-                    let wait_s = self.wait(guest, call, arrival_s, once_s, luck);
-                    end_s = clock.use_gpu(arrival_s + wait_s, gpu_s * luck.gpu_factor);
+                    match guest.admit(call, arrival_s, gpu_s, once_s, luck) {
+                        Some(ready_s) => end_s = clock.use_gpu(ready_s, luck.gpu_s(call, gpu_s)),
+                        None => fate = Fate::Cpu(Reason::StartUp),
+                    }
                 }
                 observe(call, fate);
             }
@@ -161,7 +160,7 @@ impl<'a> Replay<'a> {
             .fold(workload.end_s, f64::max);
         let laid_out_s = workload.wall_s + (last_s - workload.end_s);
         let gain = (last_s - clock.position(last_s)) / laid_out_s;
-        let offloads = guests.iter().any(|guest| guest.ready_s.is_some());
+        let offloads = guests.iter().any(|guest| guest.offloads);
         Outcome {
             wall_s: workload.wall_s
                 * if offloads {
@@ -179,18 +178,8 @@ impl<'a> Replay<'a> {
 
     fn guests(&self, level: Level, warm: &BTreeSet<String>) -> Vec<Guest> {
         let guests = self.workload.processes.iter().map(|process| {
-            let mut router = Router::new(Arc::clone(&self.model), level);
             let ahead = !process.facts.forked && warm.contains(process.key());
-            if ahead {
-                router.mark_started();
-            }
-            let started_s = ahead.then_some(process.start_s);
-            Guest {
-                router,
-                started_s,
-                ready_s: None,
-                waited_s: 0.0,
-            }
+            Guest::new(&self.model, level, ahead.then_some(process.start_s))
         });
         guests.collect()
     }
@@ -248,27 +237,5 @@ impl<'a> Replay<'a> {
             child = &processes[parent];
         }
         false
-    }
-
-    /// How long a call that goes to the GPU waits for start-up and for its routine's kernels.
-    #[inline]
-    fn wait(&self, guest: &mut Guest, call: &Call, arrival_s: f64, once_s: f64, luck: Luck) -> f64 {
-        let mut wait_s = once_s * luck.gpu_factor;
-        if let Some(ready_s) = guest.ready_s {
-            guest.waited_s += wait_s;
-            return wait_s + (ready_s - arrival_s).max(0.0);
-        }
-        // The router charges start-up itself unless the GPU was started ahead.
-        if let Some(started_s) = guest.started_s {
-            let head_start_s = if luck.startup_overlaps {
-                call.start_s - started_s
-            } else {
-                0.0
-            };
-            wait_s += (self.model.startup_s() * luck.gpu_factor - head_start_s.max(0.0)).max(0.0);
-        }
-        guest.started_s.get_or_insert(call.start_s);
-        (guest.ready_s, guest.waited_s) = (Some(arrival_s + wait_s), wait_s);
-        wait_s
     }
 }

@@ -64,9 +64,15 @@ fn chart(model: &Model, (routine, vectors): (Routine, bool), rows: &[Row]) -> Op
     let bottom = TOP + PLOT.1;
 
     let mut svg = Svg::default();
-    for time_s in (low as i32..=high as i32).map(|decade| 10f64.powi(decade)) {
+    for decade in low as i32..=high as i32 {
+        let time_s = 10f64.powi(decade);
+        let label = match decade {
+            ..-3 => format!("{} µs", 10f64.powi(decade + 6)),
+            -3..0 => format!("{} ms", 10f64.powi(decade + 3)),
+            _ => format!("{time_s} s"),
+        };
         svg.line("", (LEFT, y(time_s)), (LEFT + PLOT.0, y(time_s)));
-        svg.text("end", (LEFT - 6.0, y(time_s)), &seconds(time_s));
+        svg.text("end", (LEFT - 6.0, y(time_s)), &label);
     }
     for n in [100.0, 300.0, 1e3, 3e3, 1e4, 3e4]
         .into_iter()

@@ -1,0 +1,227 @@
+//! From the lines of JSON that `gpu-offload-inject record` writes to a trace.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::BufRead;
+use std::path::Path;
+
+use gpu_offload_common::command::Identity;
+use gpu_offload_common::{Problem, Routine, Shape};
+use gpu_offload_format::{Call, Cut, Library, Lost, Process, Source, Summary, Writer};
+use serde::Deserialize;
+
+use super::unwritable;
+
+/// First comes the run, then its processes, then their calls.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Event {
+    Run(RunEvent),
+    Process(ProcessEvent),
+    Call(CallEvent),
+}
+
+#[derive(Deserialize)]
+struct RunEvent {
+    start_unix_ns: i64,
+    wall_ns: u64,
+    cpu_ns: u64,
+    pid: u32,
+    lost_calls: u64,
+    invalid_calls: u64,
+    not_injected: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ProcessEvent {
+    pid: u32,
+    ppid: u32,
+    forked: bool,
+    start_unix_ns: i64,
+    end_unix_ns: i64,
+    cpu_ns: u64,
+    #[serde(with = "IdentityFields")]
+    identity: Identity,
+}
+
+#[derive(Deserialize)]
+#[serde(remote = "Identity")]
+struct IdentityFields {
+    program: String,
+    script: Option<String>,
+    hash: String,
+}
+
+#[derive(Deserialize)]
+struct CallEvent {
+    start_unix_ns: i64,
+    duration_ns: u64,
+    count: u64,
+    cut: bool,
+    pid: u32,
+    tid: u32,
+    depth: u8,
+    routine: String,
+    m: u64,
+    n: u64,
+    k: u64,
+    flags: String,
+    library: String,
+}
+
+pub(super) fn unreadable(error: &dyn Display) -> Problem {
+    Problem::new(
+        format!("cannot read the recorded calls: {error}"),
+        "check that TMPDIR has room, and that gpu-offload and gpu-offload-inject are of one release",
+    )
+}
+
+/// Writes the trace of `command` to `file`, which messages call `path`. Gives a warning if the
+/// shim could reach only a part of the command.
+pub(super) fn convert(
+    recording: impl BufRead,
+    command: Identity,
+    file: File,
+    path: &Path,
+) -> Result<Option<String>, Problem> {
+    let events = serde_json::Deserializer::from_reader(recording).into_iter();
+    let mut events = events.map(|event| event.map_err(|error| unreadable(&error)));
+    let Some(Event::Run(run)) = events.next().transpose()? else {
+        return Err(unreadable(&"they do not begin with the run"));
+    };
+    let failed = |error| unwritable(path, &error);
+    let mut writer = Writer::new(file, summary(&run, command)).map_err(failed)?;
+    let mut by_pid = HashMap::from([(run.pid, vec![0])]);
+    let mut has_calls = false;
+
+    for event in events {
+        match event? {
+            Event::Run(_) => return Err(unreadable(&"they hold two runs")),
+            Event::Process(event) => {
+                let places = by_pid.entry(event.pid).or_default();
+                add_process(&mut writer.summary.processes, places, event);
+            }
+            Event::Call(event) => {
+                has_calls = true;
+                let places = by_pid.get(&event.pid).map_or(&[][..], Vec::as_slice);
+                match row(&mut writer.summary, places, event) {
+                    Some(row) => writer.push(row).map_err(failed)?,
+                    None => writer.summary.lost.table_full += 1,
+                }
+            }
+        }
+    }
+    const CURE: &str = "probes see every call: sudo gpu-offload-trace -- COMMAND";
+    if let (Some(why), false) = (&run.not_injected, has_calls) {
+        return Err(Problem::new(
+            format!("cannot measure this command: {why}"),
+            CURE,
+        ));
+    }
+    writer.finish().map_err(failed)?;
+    Ok(run
+        .not_injected
+        .map(|why| format!("Calls may be missing: {why}. But {CURE}")))
+}
+
+/// The command as it was typed is the first process, whether or not it makes calls itself.
+fn summary(run: &RunEvent, command: Identity) -> Summary {
+    let (start_ns, wall_ns) = (run.start_unix_ns, run.wall_ns);
+    let mut first = Process {
+        pid: run.pid,
+        start_ns,
+        wall_ns,
+        ..seen_whole()
+    };
+    first.set_identity(command);
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    Summary {
+        source: Source::Measure,
+        host: host.trim().to_owned(),
+        start_ns,
+        wall_ns,
+        cpu_ns: run.cpu_ns,
+        processes: vec![first],
+        lost: Lost {
+            buffer_full: run.lost_calls,
+            invalid: run.invalid_calls,
+            ..Lost::default()
+        },
+        ..Summary::default()
+    }
+}
+
+/// A process that has this one's user and CPUs.
+fn seen_whole() -> Process {
+    use std::os::unix::fs::MetadataExt;
+    Process {
+        uid: std::fs::metadata("/proc/self").map_or(0, |own| own.uid()),
+        cpus: std::thread::available_parallelism().map_or(0.0, |cpus| cpus.get() as f64),
+        saw_start: true,
+        saw_exit: true,
+        ..Process::default()
+    }
+}
+
+/// `places` are those of the earlier processes with the same pid.
+fn add_process(processes: &mut Vec<Process>, places: &mut Vec<usize>, event: ProcessEvent) {
+    let first = &processes[0];
+    let mut process = Process {
+        pid: event.pid,
+        ppid: event.ppid,
+        forked: event.forked,
+        start_ns: event.start_unix_ns,
+        wall_ns: (event.end_unix_ns - event.start_unix_ns)
+            .try_into()
+            .unwrap_or(0),
+        cpu_ns: event.cpu_ns,
+        ..first.clone()
+    };
+    process.set_identity(event.identity);
+    if *places == [0] && first.ppid == 0 && first.command_hash == process.command_hash {
+        processes[0] = Process {
+            start_ns: first.start_ns,
+            wall_ns: first.wall_ns,
+            ..process
+        };
+        return;
+    }
+    // `exec` ends the program that had this pid.
+    if let Some(earlier) = places.last().map(|&place| &mut processes[place]) {
+        process.start_ns = process.start_ns.max(earlier.start_ns + 1000);
+        earlier.wall_ns = earlier
+            .wall_ns
+            .min(process.start_ns.abs_diff(earlier.start_ns));
+    }
+    places.push(processes.len());
+    processes.push(process);
+}
+
+fn row(summary: &mut Summary, places: &[usize], event: CallEvent) -> Option<Call> {
+    let began = |&&place: &&usize| summary.processes[place].start_ns <= event.start_unix_ns;
+    let process = *places.iter().rfind(began).or(places.first())?;
+    let routine = Routine::from_name(&event.routine)?;
+    let shape = Shape::new(routine, event.flags.as_bytes(), event.m, event.n, event.k);
+
+    let libraries = &mut summary.libraries;
+    let known = libraries
+        .iter()
+        .position(|library| library.path == event.library);
+    let library = known.unwrap_or_else(|| {
+        libraries.push(Library {
+            path: event.library,
+            cpu_ns: 0,
+        });
+        libraries.len() - 1
+    });
+    Some(Call {
+        count: event.count,
+        process: process as u32,
+        tid: event.tid,
+        depth: event.depth,
+        library: library as u32,
+        cut: if event.cut { Cut::End } else { Cut::None },
+        ..Call::new(shape, event.start_unix_ns, event.duration_ns)
+    })
+}

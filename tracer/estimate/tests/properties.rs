@@ -1,0 +1,135 @@
+//! What holds for the estimate of any trace.
+
+use gpu_offload_common::policy::{Level, Route, Router};
+use gpu_offload_common::profile::{Model, Profile, Source};
+use gpu_offload_common::{Routine, Shape};
+use gpu_offload_estimate::{Builder, Estimate, Workload, render};
+use gpu_offload_format::{Call, Cut, Process, Reach, Summary};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+const SECOND: u64 = 1_000_000_000;
+
+fn profile() -> Profile {
+    Profile::nearest_built_in(None).unwrap()
+}
+
+fn gemm(n: u64) -> Shape {
+    Shape::typical(Routine::from_name("dgemm").unwrap(), false, n)
+}
+
+fn workload(processes: Vec<Process>, wall_ns: u64, calls: &[Call]) -> Workload {
+    let mut builder = Builder::default();
+    builder.begin(Summary {
+        wall_ns,
+        processes,
+        complete: true,
+        ..Summary::default()
+    });
+    calls.iter().for_each(|call| builder.push(call));
+    builder.finish()
+}
+
+fn estimate(workload: &Workload) -> Estimate {
+    Estimate::new(workload, &profile(), &Source::BuiltIn, Level::default())
+}
+
+prop_compose! {
+    fn any_process()(
+        pid in 0..4u32, ppid in 0..4u32, forked: bool, start_ns in 0..50 * SECOND,
+        wall_ns in 0..100 * SECOND, cpu_ns in 0..200 * SECOND, unattributed_ns in 0..20 * SECOND,
+    ) -> Process {
+        let (start_ns, cpus) = (start_ns as i64, 2.0);
+        Process { pid, ppid, forked, start_ns, wall_ns, cpu_ns, unattributed_ns, cpus, ..Process::default() }
+    }
+}
+
+prop_compose! {
+    fn any_call()(
+        routine in select(Routine::all().filter(|r| r.precision.letter() == 'd').collect::<Vec<_>>()),
+        n in prop_oneof![0..100u64, 100..9000u64], start_ns in 0..100 * SECOND,
+        duration_ns in prop_oneof![Just(0), 0..SECOND, 0..40 * SECOND], count in 0..4u64,
+        process in 0..3u32, tid in 0..3u32, weight in prop_oneof![Just(1.0), 0.0..5.0],
+        cut in select(Cut::ALL), reach in select(&[Reach::Preload, Reach::Preload, Reach::Static][..]),
+    ) -> Call {
+        let call = Call::new(Shape::typical(routine, true, n), start_ns as i64, duration_ns);
+        Call { count, process, tid, weight, cut, reach, ..call }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn figures_are_consistent_and_can_be_shown(
+        processes in prop::collection::vec(any_process(), 3),
+        calls in prop::collection::vec(any_call(), 0..30),
+    ) {
+        let workload = workload(processes, 100 * SECOND, &calls);
+        let e = estimate(&workload);
+        let rising = |figures: &[f64]| figures.is_sorted_by(|a, b| *a <= b + 1e-6);
+        prop_assert!(rising(&[0.0, e.offloadable_s, e.long_calls_s, e.calls_s, e.wall_s]));
+        prop_assert!(rising(&[0.0, e.unattributed_s, e.wall_s]));
+        prop_assert!(rising(&[0.0, e.predicted_range.low_s, e.predicted_wall_s, e.predicted_range.high_s]));
+        prop_assert!(!e.pays || e.predicted_wall_s < e.wall_s);
+        prop_assert_eq!(e.levels[4].predicted_wall_s, e.predicted_wall_s);
+        for shown in [render::text(&e), render::html(&e, &workload, &profile())] {
+            prop_assert!(!shown.contains("NaN") && !shown.contains("inf "), "{shown}");
+        }
+    }
+
+    /// A fork is never warmed, so it meets the router exactly as the shim's first run does.
+    #[test]
+    fn one_thread_takes_as_long_as_the_shims_router_makes_it(
+        sizes in prop::collection::vec(50..6000u64, 1..40),
+        backwards: bool,
+    ) {
+        let model = std::sync::Arc::new(Model::new(&profile()));
+        let mut router = Router::new(model.clone(), Level::default());
+        let (mut calls, mut now_ns, mut expected_s) = (Vec::new(), 0, 0.0);
+        for shape in sizes.into_iter().map(gemm) {
+            let cpu_s = model.predict(&shape).unwrap().cpu_s;
+            calls.push(Call::new(shape, now_ns as i64, (cpu_s * 1e9) as u64));
+            now_ns += (cpu_s * 1e9) as u64 + SECOND / 100;
+            let decision = router.route(&shape);
+            let on_gpu = decision.route == Route::Gpu;
+            expected_s += 0.01 + if on_gpu { decision.gpu_s + decision.once_s } else { cpu_s };
+        }
+        if backwards {
+            calls.reverse();
+        }
+        let fork = Process { forked: true, wall_ns: now_ns, ..Process::default() };
+        let predicted_s = estimate(&workload(vec![fork], now_ns, &calls)).predicted_wall_s;
+        prop_assert!((predicted_s - expected_s).abs() < 1e-4, "{predicted_s} != {expected_s}");
+    }
+}
+
+#[test]
+fn too_many_threads_for_the_cgroup_are_pointed_out() {
+    let advice = |threads| {
+        let process = Process {
+            threads,
+            cpus: 1.5,
+            wall_ns: SECOND,
+            ..Process::default()
+        };
+        estimate(&workload(
+            vec![process],
+            SECOND,
+            &[Call::new(gemm(300), 0, SECOND)],
+        ))
+        .advice
+    };
+    assert!(
+        advice(64)
+            .iter()
+            .any(|line| line.contains("64 threads") && line.contains("OMP_NUM_THREADS=2"))
+    );
+    assert!(!advice(4).iter().any(|line| line.contains("threads")));
+}
