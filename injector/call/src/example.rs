@@ -1,6 +1,6 @@
 //! Synthetic input that every routine succeeds on.
 
-use gpu_offload_common::table::{Access, Group};
+use gpu_offload_common::table::{Access, Arg, Group};
 use gpu_offload_common::{Family, Shape};
 
 use crate::{Number, NumberType, OwnedCall, View};
@@ -9,21 +9,21 @@ impl OwnedCall {
     /// A call of `shape` on well-conditioned synthetic input, the same every time.
     pub fn example(shape: Shape, wide: bool) -> Option<Self> {
         let example = Self::zeroed(shape, wide)?;
-        for index in 0..shape.routine.args().count() {
-            example.call().fill_example(index, 0, 1);
-        }
+        example.call().fill_example(0, 1);
         Some(example)
     }
 }
 
 impl crate::Call {
-    /// Writes the input of [`OwnedCall::example`] into the `index`-th argument, if that is an array
-    /// which the routine reads. It does one `share` of the columns out of `shares`, so that several
-    /// threads can do one each.
-    pub fn fill_example(&self, index: usize, share: usize, shares: usize) {
-        let Some(arg) = self.shape.routine.args().nth(index) else {
-            return;
-        };
+    /// Writes the input of [`OwnedCall::example`] into the arrays that the routine reads. It does one
+    /// `share` of the columns out of `shares`, so that several threads can do one each.
+    pub fn fill_example(&self, share: usize, shares: usize) {
+        for (index, arg) in self.shape.routine.args().enumerate() {
+            self.fill_argument(index, arg, share, shares);
+        }
+    }
+
+    fn fill_argument(&self, index: usize, arg: &Arg, share: usize, shares: usize) {
         let (Some(array), Some(view)) = (arg.array(), self.view_at(index, arg)) else {
             return;
         };

@@ -28,6 +28,27 @@ impl Provider {
         Self(address)
     }
 
+    /// Whether a library's integers have 64 bits. Its `idamax` is asked for the largest of three
+    /// numbers, with a count that is 3 in 32 bits and negative in 64. Gives `None` for any other answer.
+    ///
+    /// # Safety
+    /// `idamax` is that routine, in the Fortran form.
+    pub unsafe fn takes_wide(idamax: *const c_void) -> Option<bool> {
+        type Idamax = unsafe extern "C" fn(&u64, &[f64; 3], &u64) -> i32;
+        // SAFETY: that is its signature in either width.
+        match unsafe {
+            std::mem::transmute::<*const c_void, Idamax>(idamax)(
+                &0xffff_ffff_0000_0003,
+                &[1.0, 2.0, 1.0],
+                &1,
+            )
+        } {
+            2 => Some(false),
+            0 => Some(true),
+            _ => None,
+        }
+    }
+
     /// Makes the call.
     pub fn call(self, call: &Call) {
         let mut cells = [0_u128; MAX_ARGS];

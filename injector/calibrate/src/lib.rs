@@ -1,0 +1,165 @@
+//! `calibrate`: times each routine on the CPU and on the GPU, over sizes, and stores a profile.
+
+mod cpu;
+mod plan;
+mod quiet;
+mod startup;
+mod timing;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use gpu_offload_call::backend::{Description, Settings};
+use gpu_offload_common::profile::{Machine, Profile};
+use gpu_offload_common::{Problem, store};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use cpu::CpuLibrary;
+use plan::Plan;
+use quiet::Watch;
+use timing::Bench;
+
+/// Measure this machine's CPU library and GPU, and store the profile that estimates and runs use.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Take under a minute rather than under five, by stopping at smaller sizes
+    #[arg(long, conflicts_with = "seconds")]
+    quick: bool,
+    /// Take about this long
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: Option<u32>,
+    /// Measure this BLAS or LAPACK library (repeatable) [default: that of python3's NumPy, else the system's]
+    #[arg(long, value_name = "FILE")]
+    blas: Vec<PathBuf>,
+    /// Measure the libraries that this running process uses
+    #[arg(long, conflicts_with = "blas")]
+    pid: Option<u32>,
+    /// Write the profile here, for `estimate --gpu FILE`, and leave this machine's as it is
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// What to call the profile
+    #[arg(long, default_value = "this machine")]
+    name: String,
+}
+
+/// Calibrates with the back end at `backend`. Call it before the process has started any thread.
+pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
+    let began = Instant::now();
+    let budget = Duration::from_secs(
+        args.seconds
+            .unwrap_or(if args.quick { 50 } else { 240 })
+            .into(),
+    );
+    let path = args
+        .output
+        .clone()
+        .map_or_else(Profile::calibration_path, Ok)?;
+    let draft = PathBuf::from(format!("{}.partial", path.display()));
+    let files = cpu::choose_files(&args.blas, args.pid)?;
+
+    let startup_s = startup::measure(backend)?;
+    let (gpu, description) = startup::start(backend, &Settings::default())?;
+    let library = CpuLibrary::open(&files)?;
+    let mut profile = Profile {
+        format_version: Profile::VERSION,
+        name: args.name.clone(),
+        created: store::now(),
+        machine: machine(&description, &library),
+        startup_s,
+        link_bytes_per_s: timing::link_speed(gpu)?,
+        ..Profile::default()
+    };
+    eprintln!(
+        "calibrating {} against {} on {} cores",
+        profile.machine.gpu, profile.machine.blas, profile.machine.threads
+    );
+
+    let earlier = Profile::read(&draft)
+        .ok()
+        .flatten()
+        .filter(|earlier| earlier.machine == profile.machine);
+    if earlier.is_some() {
+        eprintln!(
+            "going on from the interrupted calibration in {}",
+            draft.display()
+        );
+    }
+    let mut plan = Plan::new(
+        |routine| library.provider(routine).is_some(),
+        earlier.map_or(Vec::new(), |p| p.curves),
+    );
+    let bench = Bench {
+        gpu,
+        library: &library,
+    };
+    let mut watch = Watch::new(budget / 4);
+    let bar = progress_bar(budget);
+    let mut saved: Option<Instant> = None;
+    while let Some(task) = plan.next(budget.saturating_sub(began.elapsed()).as_secs_f64()) {
+        bar.set_position(began.elapsed().as_secs());
+        bar.set_message(task.to_string());
+        plan.record(
+            &task,
+            watch.undisturbed(|| bench.time(&task), timing::Timing::better),
+        );
+        if saved.is_none_or(|at| at.elapsed() > Duration::from_secs(2)) {
+            profile.curves = plan.curves();
+            profile.write(&draft)?;
+            saved = Some(Instant::now());
+        }
+    }
+    bar.finish_and_clear();
+
+    profile.curves = plan.curves();
+    profile.write(&path)?;
+    // A draft that stays behind is only resumed once more.
+    let _ = fs::remove_file(&draft);
+    if watch.gave_up() {
+        eprintln!(
+            "note: other programs kept the CPU busy, so some timings are too long; repeat this on a quiet machine"
+        );
+    }
+    let lacking = plan.lacking();
+    if !lacking.is_empty() {
+        eprintln!(
+            "note: no timings for {}, so they will stay on the CPU",
+            lacking.join(", ")
+        );
+    }
+    eprintln!(
+        "wrote {} in {:.0} s",
+        path.display(),
+        began.elapsed().as_secs_f64()
+    );
+    match args.output {
+        Some(_) => eprintln!("next: gpu-offload estimate TRACE --gpu {}", path.display()),
+        None => eprintln!("next: gpu-offload status"),
+    }
+    Ok(())
+}
+
+fn machine(description: &Description, library: &CpuLibrary) -> Machine {
+    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    Machine {
+        gpu: description.gpu.as_str().into(),
+        gpu_memory_bytes: description.memory_bytes,
+        cuda: description.cuda.as_str().into(),
+        cpu: model.map_or("unknown", |(_, name)| name.trim()).into(),
+        threads: cores() as u32,
+        blas: library.name().into(),
+    }
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+fn progress_bar(budget: Duration) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} s  {msg}");
+    ProgressBar::new(budget.as_secs())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}

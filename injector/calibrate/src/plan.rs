@@ -1,0 +1,275 @@
+//! What to measure next. The cheapest measurement comes first, so that whenever time runs out every
+//! routine has a curve, and the curves that matter most reach furthest.
+
+use std::fmt;
+
+use gpu_offload_common::profile::{Curve, Point};
+use gpu_offload_common::{Family, Precision, Routine, Shape};
+
+use crate::timing::Timing;
+
+/// No powers of two: their strides fight over cache sets, which is not typical.
+const ORDERS: [u64; 7] = [125, 250, 500, 1000, 2000, 4000, 8000];
+/// Longer calls run at a steady rate, which the model extends.
+const LONGEST_S: f64 = 8.0;
+/// Kernels that a routine loads at larger orders are hard to tell from noise.
+const LOADS_KERNELS_UP_TO: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Cpu,
+    Gpu,
+}
+
+/// One measurement.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub shape: Shape,
+    pub side: Side,
+    entry: usize,
+    /// How long it will take, roughly.
+    cost_s: f64,
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = if self.side == Side::Cpu { "CPU" } else { "GPU" };
+        write!(
+            f,
+            "{} at n = {} on the {side}",
+            self.shape.routine, self.shape.n
+        )
+    }
+}
+
+struct Entry {
+    routine: Routine,
+    curve: Curve,
+    /// For each side, whether a measurement has failed, so that larger ones would too.
+    closed: [bool; 2],
+}
+
+pub struct Plan {
+    entries: Vec<Entry>,
+    missing: Vec<Routine>,
+}
+
+impl Plan {
+    /// A plan for the routines that the CPU library `has`, keeping what `earlier` has measured.
+    pub fn new(has: impl Fn(Routine) -> bool, earlier: Vec<Curve>) -> Self {
+        let (present, missing): (Vec<_>, _) = Routine::all()
+            .filter(|r| r.is_offloaded())
+            .partition(|&r| has(r));
+        let jobs = present
+            .into_iter()
+            .flat_map(|routine| [(routine, true), (routine, false)]);
+        let entries = jobs
+            .filter(|&(routine, vectors)| Shape::typical(routine, vectors, 1).vectors() == vectors);
+        let entries = entries.map(|(routine, vectors)| {
+            let fresh = Curve {
+                routine: routine.to_string(),
+                vectors,
+                ..Curve::default()
+            };
+            let kept = earlier
+                .iter()
+                .find(|curve| curve.routine == fresh.routine && curve.vectors == vectors);
+            Entry {
+                routine,
+                curve: kept.cloned().unwrap_or(fresh),
+                closed: [false; 2],
+            }
+        });
+        Self {
+            entries: entries.collect(),
+            missing,
+        }
+    }
+
+    /// The most useful task that fits in the time left. A curve's first points are always measured.
+    pub fn next(&self, left_s: f64) -> Option<Task> {
+        let tasks =
+            self.entries.iter().enumerate().flat_map(|(index, entry)| {
+                [Side::Cpu, Side::Gpu].map(|side| entry.next(index, side))
+            });
+        let rank = |task: &Task| (task.cost_s + 1e-9) / weight(task.shape.routine);
+        tasks
+            .flatten()
+            .filter(|task| task.cost_s <= left_s)
+            .min_by(|a, b| rank(a).total_cmp(&rank(b)))
+    }
+
+    pub fn record(&mut self, task: &Task, timing: Option<Timing>) {
+        let Entry { curve, closed, .. } = &mut self.entries[task.entry];
+        let Some(Timing { best_s, first_s }) = timing else {
+            closed[task.side as usize] = true;
+            return;
+        };
+        let n = task.shape.n;
+        let at = curve
+            .points
+            .binary_search_by_key(&n, |point| point.n)
+            .unwrap_or_else(|at| {
+                curve.points.insert(
+                    at,
+                    Point {
+                        n,
+                        ..Point::default()
+                    },
+                );
+                at
+            });
+        match task.side {
+            Side::Cpu => curve.points[at].cpu_s = Some(rounded(best_s)),
+            Side::Gpu => curve.points[at].gpu_s = Some(rounded(best_s)),
+        }
+        if task.side == Side::Gpu && n <= LOADS_KERNELS_UP_TO {
+            curve.first_call_s = rounded(curve.first_call_s + first_s - best_s);
+        }
+    }
+
+    pub fn curves(&self) -> Vec<Curve> {
+        self.entries
+            .iter()
+            .map(|entry| entry.curve.clone())
+            .collect()
+    }
+
+    /// The routines that have no timing on one side or the other, the first few by name.
+    pub fn lacking(&self) -> Vec<String> {
+        const NAMED: usize = 8;
+        let untimed = self.entries.iter().filter(|entry| {
+            [Side::Cpu, Side::Gpu]
+                .iter()
+                .any(|&side| entry.times(side).is_empty())
+        });
+        let mut names: Vec<_> = untimed
+            .map(|entry| &entry.routine)
+            .chain(&self.missing)
+            .map(Routine::to_string)
+            .collect();
+        names.dedup();
+        if names.len() > NAMED {
+            let more = names.split_off(NAMED).len();
+            names.push(format!("and {more} more"));
+        }
+        names
+    }
+}
+
+impl Entry {
+    fn times(&self, side: Side) -> Vec<f64> {
+        self.curve
+            .points
+            .iter()
+            .filter_map(|point| {
+                if side == Side::Cpu {
+                    point.cpu_s
+                } else {
+                    point.gpu_s
+                }
+            })
+            .collect()
+    }
+
+    fn next(&self, entry: usize, side: Side) -> Option<Task> {
+        /// Allocating and filling arrays.
+        const SET_UP_BYTES_PER_S: f64 = 5e9;
+        let times = self.times(side);
+        let shape = Shape::typical(self.routine, self.curve.vectors, *ORDERS.get(times.len())?);
+        let call_s = match times[..] {
+            [] => 0.0,
+            [.., before, last] if side == Side::Gpu => last * (1.5 * last / before).clamp(2.0, 8.0),
+            [.., last] => last * 8.0,
+        };
+        let runs = Timing::usual_runs(call_s) as f64;
+        let cost_s = if times.is_empty() {
+            0.0
+        } else {
+            runs * (call_s + shape.footprint() / SET_UP_BYTES_PER_S)
+        };
+        (!self.closed[side as usize] && call_s <= LONGEST_S).then_some(Task {
+            shape,
+            side,
+            entry,
+            cost_s,
+        })
+    }
+}
+
+/// How often programs meet a routine, roughly.
+fn weight(routine: Routine) -> f64 {
+    use Family::*;
+    let everyday = matches!(
+        routine.family,
+        Gemm | Syrk
+            | Gesv
+            | Getrf
+            | Getrs
+            | Potrf
+            | Potrs
+            | Geqrf
+            | Orgqr
+            | Gelsd
+            | Syevd
+            | Syevr
+            | Gesdd
+            | Geev
+    );
+    let precision = match routine.precision {
+        Precision::D => 6.0,
+        Precision::S | Precision::Z => 2.0,
+        Precision::C => 1.0,
+    };
+    precision * if everyday { 4.0 } else { 1.0 }
+}
+
+/// To three digits, which is more than a timing is good for.
+fn rounded(seconds: f64) -> f64 {
+    format!("{seconds:.2e}").parse().unwrap_or(seconds)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a plan on a synthetic machine for `budget_s`.
+    fn simulate(plan: &mut Plan, mut budget_s: f64) -> usize {
+        let mut tasks = 0;
+        while let Some(task) = plan.next(budget_s.max(0.0)) {
+            let best_s = task.shape.ops() / if task.side == Side::Cpu { 1e11 } else { 1e12 };
+            plan.record(
+                &task,
+                Some(Timing {
+                    best_s,
+                    first_s: best_s,
+                }),
+            );
+            budget_s -= task.cost_s;
+            tasks += 1;
+        }
+        tasks
+    }
+
+    #[test]
+    fn with_no_time_every_curve_still_gets_a_point() {
+        let mut plan = Plan::new(|_| true, Vec::new());
+        simulate(&mut plan, 0.0);
+        assert!(
+            plan.lacking().is_empty() && plan.curves().iter().all(|curve| curve.points.len() == 1)
+        );
+    }
+
+    #[test]
+    fn a_resumed_plan_measures_nothing_again() {
+        let only_gemm = |routine: Routine| routine.family == Family::Gemm;
+        let mut whole = Plan::new(only_gemm, Vec::new());
+        let all = simulate(&mut whole, f64::INFINITY);
+        let mut first = Plan::new(only_gemm, Vec::new());
+        let before = simulate(&mut first, 1.0);
+        let mut second = Plan::new(only_gemm, first.curves());
+        assert!(before < all);
+        assert_eq!(before + simulate(&mut second, f64::INFINITY), all);
+        assert_eq!(second.curves(), whole.curves());
+    }
+}
