@@ -30,6 +30,8 @@ struct Arguments {
 enum Action {
     /// Run a command, offloading its calls if that pays
     Run(run::Args),
+    /// Measure this machine's CPU library and GPU, and store the profile
+    Calibrate(gpu_offload_calibrate::Args),
     /// Try the driver and the CUDA libraries, and print a line of JSON for each finding
     Check,
     /// Record a command's calls for `gpu-offload measure`
@@ -44,6 +46,9 @@ fn main() -> ExitCode {
     };
     let result = match action {
         Action::Run(args) => run::run(&args),
+        Action::Calibrate(args) => guests::back_end()
+            .and_then(|back_end| gpu_offload_calibrate::run(&args, &back_end))
+            .map(|()| ExitCode::SUCCESS),
         Action::Check => Ok(check::run()),
         Action::Record(args) => events::run(&args),
     };
