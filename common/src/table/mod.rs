@@ -15,7 +15,7 @@ pub use arg::{Access, Arg, Array, Element, Extent, Kind, Size};
 use crate::{Precision, Shape};
 
 /// The most arguments that a routine has in its Fortran form.
-pub const MAX_ARGS: usize = 23;
+pub const MAX_ARGS: usize = 24;
 /// The most options that a routine has.
 pub const MAX_FLAGS: usize = 4;
 

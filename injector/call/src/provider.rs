@@ -81,7 +81,7 @@ impl Provider {
         // SAFETY: the promise made to `new`. In the C convention the caller removes the arguments,
         // so a function that takes fewer ignores the rest.
         unsafe {
-            call_with_words!(self.0, words, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26);
+            call_with_words!(self.0, words, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27);
         }
     }
 }
