@@ -4,7 +4,7 @@
 //! lives only between two programs of one release, and is not a stored format.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -13,6 +13,7 @@ use gpu_offload_common::{Problem, Reason, Routine};
 use gpu_offload_state::{Mode, Orders, Shared, Text, unix_ns};
 use serde::Serialize;
 
+use crate::Failure;
 use crate::child::{self, Ended};
 use crate::launch::{self, Job};
 
@@ -73,9 +74,18 @@ enum Event<'a> {
     },
 }
 
-/// Records the command. Returns only if it was not started.
-pub fn run(args: &Args) -> Result<ExitCode, Problem> {
-    let job = Job::find(&args.command);
+/// Records the command. Returns only on failure, and then leaves no file of events behind.
+pub fn run(args: &Args) -> Result<ExitCode, Failure> {
+    record(args).inspect_err(|_| {
+        if args.events.is_file() {
+            // The failure that is reported matters more than this one.
+            let _ = fs::remove_file(&args.events);
+        }
+    })
+}
+
+fn record(args: &Args) -> Result<ExitCode, Failure> {
+    let job = Job::find(&args.command)?;
     let file = launch::create_output(&args.events)?;
     let orders = Orders {
         mode: Mode::Record,
@@ -84,7 +94,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Problem> {
     };
     let (command, shared) = job.prepare(orders, ROWS)?;
     let start_ns = unix_ns();
-    let ended = job.supervise(command);
+    let ended = job.supervise(command)?;
     let written = write(&file, shared, start_ns, &ended, job.out_of_reach(shared));
     let written = written.map_err(|error| launch::unwritable(&args.events, &error));
 

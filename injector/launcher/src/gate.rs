@@ -79,7 +79,7 @@ pub fn decide(
     if let Err(problem) = check::find_gpu() {
         return Ok(Gate::Closed(format!("no usable GPU: {}", problem.cause)));
     }
-    let (profile, source) = Profile::for_this_machine(gpu_offload_state::gpu_model().as_deref())?;
+    let (profile, source) = Profile::for_this_machine(Profile::installed_gpu().as_deref())?;
     let calibration = matches!(source, Source::Calibration(_)).then(|| profile.id());
     let mut outlook = Outlook {
         profile: (!frozen).then_some(profile),

@@ -4,15 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
-use std::process::{self, Command};
+use std::process::Command;
 use std::{env, io};
 
 use gpu_offload_common::Problem;
 use gpu_offload_state::{Orders, SHIM_FILE, Shared};
 
 use crate::child::{self, Ended};
-use crate::guests;
 use crate::program::{self, Obstacle};
+use crate::{Failure, guests};
 
 /// The user's command.
 pub struct Job<'a> {
@@ -25,19 +25,18 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// Looks the command up. If there is none such, ends as a shell would.
-    pub fn find(words: &'a [OsString]) -> Self {
-        let program =
-            program::find(&words[0]).unwrap_or_else(|(problem, status)| fail(&problem, status));
-        Self {
+    /// Looks the command up.
+    pub fn find(words: &'a [OsString]) -> Result<Self, Failure> {
+        let program = program::find(&words[0])?;
+        Ok(Self {
             words,
             obstacle: program::obstacle(&program),
             program,
-        }
+        })
     }
 
-    /// Becomes the command, with no shim.
-    pub fn run_plain(&self) -> ! {
+    /// Becomes the command, with no shim. Returns only if that fails.
+    pub fn run_plain(&self) -> Failure {
         self.could_not_start(&child::replace(&mut self.command()))
     }
 
@@ -67,8 +66,8 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the prepared command to its end.
-    pub fn supervise(&self, mut command: Command) -> Ended {
-        child::supervise(&mut command).unwrap_or_else(|error| self.could_not_start(&error))
+    pub fn supervise(&self, mut command: Command) -> Result<Ended, Failure> {
+        child::supervise(&mut command).map_err(|error| self.could_not_start(&error))
     }
 
     /// Why calls could not reach the shim, in a run that has ended.
@@ -87,11 +86,11 @@ impl<'a> Job<'a> {
         command
     }
 
-    fn could_not_start(&self, error: &io::Error) -> ! {
+    fn could_not_start(&self, error: &io::Error) -> Failure {
         let cause = format!("cannot run {}: {error}", self.program.display());
         let cure = "check that it is a program for this machine, and that its interpreter exists";
         let missing = error.kind() == io::ErrorKind::NotFound;
-        fail(&Problem::new(cause, cure), if missing { 127 } else { 126 })
+        Failure(Problem::new(cause, cure), if missing { 127 } else { 126 })
     }
 }
 
@@ -114,11 +113,6 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Problem {
         format!("cannot write {}: {error}", path.display()),
         "name a file in a writable folder with room for it",
     )
-}
-
-fn fail(problem: &Problem, status: u8) -> ! {
-    problem.report();
-    process::exit(status.into())
 }
 
 /// The shim goes first, since another entry may be a BLAS. That of an enclosing run is left out.

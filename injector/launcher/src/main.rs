@@ -39,24 +39,36 @@ enum Action {
     Record(events::Args),
 }
 
+/// Why the launcher ends without having run a command, and the status to end with.
+struct Failure(Problem, u8);
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self(problem, 1)
+    }
+}
+
 fn main() -> ExitCode {
-    let action = match Arguments::try_parse() {
-        Ok(arguments) => arguments.action,
-        Err(error) => return usage(&error),
-    };
-    let result = match action {
+    act().unwrap_or_else(|Failure(problem, status)| {
+        problem.report();
+        status.into()
+    })
+}
+
+fn act() -> Result<ExitCode, Failure> {
+    match Arguments::try_parse().map_err(usage)?.action {
         Action::Run(args) => run::run(&args),
-        Action::Calibrate(args) => guests::back_end()
-            .and_then(|back_end| gpu_offload_calibrate::run(&args, &back_end))
-            .map(|()| ExitCode::SUCCESS),
+        Action::Calibrate(args) => {
+            gpu_offload_calibrate::run(&args, &guests::back_end()?)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Action::Check => Ok(check::run()),
         Action::Record(args) => events::run(&args),
-    };
-    result.unwrap_or_else(|problem| problem.report())
+    }
 }
 
 /// Gives a mistake on the command line the form of every other error.
-fn usage(error: &clap::Error) -> ExitCode {
+fn usage(error: clap::Error) -> Failure {
     let text = error.render().to_string();
     let Some(message) = text.strip_prefix("error: ") else {
         error.exit()
@@ -69,12 +81,8 @@ fn usage(error: &clap::Error) -> ExitCode {
     let tip = message
         .lines()
         .find_map(|line| line.trim().strip_prefix("tip: "));
-    Problem::new(
-        cause.join(" "),
-        tip.unwrap_or("add --help to see how the command is used"),
-    )
-    .report();
-    ExitCode::from(2)
+    let cure = tip.unwrap_or("add --help to see how the command is used");
+    Failure(Problem::new(cause.join(" "), cure), 2)
 }
 
 /// Writes one line of the launcher's own to standard error, if anybody is there to read it.

@@ -13,6 +13,8 @@ use goblin::elf::program_header::PT_INTERP;
 use goblin::elf::{Elf, ProgramHeader, header};
 use gpu_offload_common::Problem;
 
+use crate::Failure;
+
 /// The kernel follows no more `#!` lines than this.
 const MOST_INTERPRETERS: usize = 4;
 
@@ -40,7 +42,7 @@ impl Obstacle {
 }
 
 /// The file that `execvp` would run for `name`, or a problem and the status that a shell gives it.
-pub fn find(name: &OsStr) -> Result<PathBuf, (Problem, u8)> {
+pub fn find(name: &OsStr) -> Result<PathBuf, Failure> {
     let shown = name.to_string_lossy();
     let candidates: Vec<PathBuf> = if name.as_bytes().contains(&b'/') {
         vec![name.into()]
@@ -60,14 +62,14 @@ pub fn find(name: &OsStr) -> Result<PathBuf, (Problem, u8)> {
         } else {
             "check the spelling and PATH, or give the program's whole path".into()
         };
-        return Err((
+        return Err(Failure(
             Problem::new(format!("command not found: {shown}"), cure),
             127,
         ));
     };
     files.find(|path| is_executable(path)).ok_or_else(|| {
         let cause = format!("{} is not executable", first.display());
-        (
+        Failure(
             Problem::new(cause, "put its interpreter before it, or use chmod +x"),
             126,
         )

@@ -12,7 +12,7 @@ use gpu_offload_state::{Mode, Orders};
 use crate::gate::{self, Gate, Outlook};
 use crate::launch::{self, Job};
 use crate::report::Report;
-use crate::{child, hindsight, say, summary};
+use crate::{Failure, child, hindsight, say, summary};
 
 /// The options of `run`.
 #[derive(clap::Args)]
@@ -53,8 +53,8 @@ pub struct Args {
 }
 
 /// Runs the command. Returns only if it was not started.
-pub fn run(args: &Args) -> Result<ExitCode, Problem> {
-    let job = Job::find(&args.command);
+pub fn run(args: &Args) -> Result<ExitCode, Failure> {
+    let job = Job::find(&args.command)?;
     let gate = if args.force {
         Gate::Open(Box::default())
     } else {
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Problem> {
     let all_counted = orders.count_all;
     let (command, shared) = match job.prepare(orders, 0) {
         Ok(prepared) => prepared,
-        Err(problem) if args.force || args.verify => return Err(problem),
+        Err(problem) if args.force || args.verify => return Err(problem.into()),
         Err(Problem { cause, cure }) => {
             return args.run_plain(&job, file.as_ref(), format!("{cause}; {cure}"));
         }
@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Problem> {
     let obstacle = job.obstacle.map(|obstacle| obstacle.explain(&job.program));
     args.tell(obstacle.clone());
 
-    let ended = job.supervise(command);
+    let ended = job.supervise(command)?;
 
     let report = Report::of(
         shared.ledger,
@@ -148,10 +148,10 @@ impl Args {
         }
     }
 
-    fn run_plain(&self, job: &Job, file: Option<&File>, why: String) -> Result<ExitCode, Problem> {
+    fn run_plain(&self, job: &Job, file: Option<&File>, why: String) -> Result<ExitCode, Failure> {
         self.tell([format!("running on the CPU: {why}")]);
         self.write(&Report::not_injected(why), file)?;
-        job.run_plain()
+        Err(job.run_plain())
     }
 
     fn write(&self, report: &Report, file: Option<&File>) -> Result<(), Problem> {

@@ -5,11 +5,11 @@
 
 use std::ffi::{CStr, CString};
 use std::io::Write;
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
-use std::{iter, mem};
+use std::{iter, ptr};
 
+use gpu_offload_call::Provider;
 use gpu_offload_common::symbol::Symbol;
 
 use crate::layout::Layout;
@@ -171,26 +171,17 @@ impl Known {
     /// Whether the library's integers have 64 bits, if that can be established.
     pub fn is_wide(&self) -> Option<bool> {
         if self.integer_bytes.load(Relaxed) == 0 {
-            self.integer_bytes
-                .store(self.test_width().unwrap_or(1), Relaxed);
+            let bytes = self.test_width().map_or(1, |wide| if wide { 8 } else { 4 });
+            self.integer_bytes.store(bytes, Relaxed);
         }
         let bytes = self.integer_bytes.load(Relaxed);
         (bytes > 1).then_some(bytes == 8)
     }
 
-    /// Asks for the largest of three numbers, with a count that is 3 in 32 bits and negative in 64.
-    fn test_width(&self) -> Option<u8> {
-        type Idamax = unsafe extern "C" fn(&u64, &[f64; 3], &u64) -> i32;
+    fn test_width(&self) -> Option<bool> {
         let name = format!("{}idamax_", self.symbol.spelling.canonical().prefix);
-        let address = self.library.lookup(&CString::new(name).ok()?)?;
-        // SAFETY: that is idamax's signature in either width, and its library is pinned.
-        let found = unsafe {
-            mem::transmute::<usize, Idamax>(address)(&0xffff_ffff_0000_0003, &[1.0, 2.0, 1.0], &1)
-        };
-        match found {
-            2 => Some(4),
-            0 => Some(8),
-            _ => None,
-        }
+        let idamax = self.library.lookup(&CString::new(name).ok()?)?;
+        // SAFETY: that is the routine's Fortran name, and its library is pinned.
+        unsafe { Provider::takes_wide(idamax as _) }
     }
 }

@@ -123,7 +123,7 @@ impl Routing {
 
 impl State {
     fn load() -> Option<Self> {
-        let (profile, _) = Profile::for_this_machine(gpu_offload_state::gpu_model().as_deref())
+        let (profile, _) = Profile::for_this_machine(Profile::installed_gpu().as_deref())
             .map_err(|problem| process::report_trouble(&problem.cause))
             .ok()?;
         Some(Self {

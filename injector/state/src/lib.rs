@@ -22,14 +22,3 @@ pub fn unix_ns() -> u64 {
     let since = std::time::UNIX_EPOCH.elapsed();
     since.map_or(0, |since| since.as_nanos() as u64)
 }
-
-/// The model of the machine's first GPU, as the driver gives it without being loaded.
-pub fn gpu_model() -> Option<String> {
-    let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
-    let first = gpus.flatten().map(|entry| entry.path()).min()?;
-    let information = std::fs::read_to_string(first.join("information")).ok()?;
-    let model = information
-        .lines()
-        .find_map(|line| line.strip_prefix("Model:"))?;
-    Some(model.trim().into())
-}
