@@ -1,0 +1,212 @@
+//! Reading an ELF file that anybody may have written, in bounded time and memory.
+//!
+//! The file is read in pieces and never mapped: its owner could truncate it meanwhile.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
+use object::pod::{Pod, slice_from_all_bytes};
+
+/// The largest table of symbols or relocations that is read.
+const MAX_TABLE: u64 = 64 << 20;
+/// The largest table of names that is read, and how much of it is in memory at once.
+const MAX_NAMES: u64 = 128 << 20;
+const NAMES_AT_ONCE: u64 = 4 << 20;
+/// Longer names are cut to this length. No routine's is as long.
+const MAX_NAME: usize = 64;
+const MAX_SEGMENTS: usize = 64;
+
+pub type Section = SectionHeader64<LE>;
+
+/// A defined function.
+#[derive(Clone, Copy)]
+pub struct Symbol {
+    /// Its place in its table.
+    pub index: u32,
+    pub address: u64,
+    pub size: u64,
+}
+
+pub struct Elf<'a> {
+    file: &'a File,
+    /// The addresses of each executable segment, and its offset in the file.
+    code: Vec<(Range<u64>, u64)>,
+    sections: Vec<Section>,
+}
+
+fn malformed(what: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, what)
+}
+
+fn read<T: Pod>(file: &File, offset: u64, count: usize) -> io::Result<Vec<T>> {
+    let mut bytes = vec![0; count * size_of::<T>()];
+    file.read_exact_at(&mut bytes, offset)
+        .map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::InvalidInput => {
+                malformed("a table lies outside the file")
+            }
+            _ => error,
+        })?;
+    slice_from_all_bytes(&bytes)
+        .map(<[T]>::to_vec)
+        .map_err(|()| malformed("a table is misshapen"))
+}
+
+impl<'a> Elf<'a> {
+    /// Gives `None` for a file that is not x86-64 ELF, such as a JIT compiler's.
+    pub fn open(file: &'a File) -> io::Result<Option<Self>> {
+        let header = read::<FileHeader64<LE>>(file, 0, 1)
+            .ok()
+            .and_then(|mut headers| headers.pop());
+        let Some(header) = header.filter(|header| {
+            let ident = header.e_ident;
+            (ident.magic, ident.class, header.e_machine.get(LE))
+                == (elf::ELFMAG, elf::ELFCLASS64, elf::EM_X86_64)
+        }) else {
+            return Ok(None);
+        };
+        let len = file.metadata()?.len();
+        let mut code = Vec::new();
+        for segment in read::<ProgramHeader64<LE>>(
+            file,
+            header.e_phoff.get(LE),
+            header.e_phnum.get(LE).into(),
+        )? {
+            if segment.p_type.get(LE) == elf::PT_LOAD && segment.p_flags.get(LE) & elf::PF_X != 0 {
+                let (start, offset, size) = (
+                    segment.p_vaddr.get(LE),
+                    segment.p_offset.get(LE),
+                    segment.p_filesz.get(LE),
+                );
+                let end = start
+                    .checked_add(size)
+                    .filter(|_| offset.saturating_add(size) <= len && code.len() < MAX_SEGMENTS);
+                code.push((
+                    start..end.ok_or_else(|| malformed("a segment lies outside the file"))?,
+                    offset,
+                ));
+            }
+        }
+        let sections = read(file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
+        Ok(Some(Self {
+            file,
+            code,
+            sections,
+        }))
+    }
+
+    /// Where in the file the code at `address` is, if all `size` bytes of it are code.
+    pub fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
+        let end = address.checked_add(size)?;
+        let (range, offset) = self
+            .code
+            .iter()
+            .find(|(range, _)| range.contains(&address) && end <= range.end)?;
+        Some(address - range.start + offset)
+    }
+
+    /// The caller limits `size`.
+    pub fn code(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        read(self.file, self.offset_of(address, size)?, size as usize).ok()
+    }
+
+    /// The first section of a type such as `SHT_DYNSYM`.
+    pub fn section(&self, kind: u32) -> Option<&Section> {
+        self.sections
+            .iter()
+            .find(|section| section.sh_type.get(LE) == kind)
+    }
+
+    fn records<T: Pod>(&self, table: &Section, mut each: impl FnMut(u32, &T)) -> io::Result<()> {
+        const AT_ONCE: usize = 4096;
+        if table.sh_size.get(LE) > MAX_TABLE {
+            return Err(malformed("a table is larger than 64 MiB"));
+        }
+        let count = table.sh_size.get(LE) as usize / size_of::<T>();
+        for first in (0..count).step_by(AT_ONCE) {
+            let offset = table
+                .sh_offset
+                .get(LE)
+                .saturating_add((first * size_of::<T>()) as u64);
+            let records = read(self.file, offset, AT_ONCE.min(count - first))?;
+            (first as u32..)
+                .zip(&records)
+                .for_each(|(index, record)| each(index, record));
+        }
+        Ok(())
+    }
+
+    /// Hands `each` the functions that a symbol table defines, with the offsets of their names.
+    pub fn functions(&self, table: &Section, mut each: impl FnMut(Symbol, u64)) -> io::Result<()> {
+        self.records(table, |index, symbol: &Sym64<LE>| {
+            if symbol.st_type() == elf::STT_FUNC && symbol.st_shndx.get(LE) != elf::SHN_UNDEF {
+                let (address, size) = (symbol.st_value.get(LE), symbol.st_size.get(LE));
+                each(
+                    Symbol {
+                        index,
+                        address,
+                        size,
+                    },
+                    symbol.st_name.get(LE).into(),
+                );
+            }
+        })
+    }
+
+    /// The same, with their names.
+    pub fn named_functions(
+        &self,
+        table: &Section,
+        mut each: impl FnMut(Symbol, &[u8]),
+    ) -> io::Result<()> {
+        let names = self
+            .sections
+            .get(table.sh_link.get(LE) as usize)
+            .ok_or_else(|| malformed("symbols have no names"))?;
+        let size = names.sh_size.get(LE);
+        if size > MAX_NAMES {
+            return Err(malformed("the names of symbols take more than 128 MiB"));
+        }
+        for start in (0..size).step_by(NAMES_AT_ONCE as usize) {
+            let len = (size - start).min(NAMES_AT_ONCE + MAX_NAME as u64);
+            let text: Vec<u8> = read(
+                self.file,
+                names.sh_offset.get(LE).saturating_add(start),
+                len as usize,
+            )?;
+            self.functions(table, |symbol, name| {
+                let at = name.checked_sub(start).filter(|&at| at < NAMES_AT_ONCE);
+                if let Some(rest) = at.and_then(|at| text.get(at as usize..)) {
+                    let rest = &rest[..rest.len().min(MAX_NAME)];
+                    each(symbol, rest.split(|&byte| byte == 0).next().unwrap_or(rest));
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Hands `each` the address of every slot that the loader fills with a symbol's address, and
+    /// that symbol's place in the dynamic table.
+    pub fn bound_slots(&self, mut each: impl FnMut(u64, u32)) -> io::Result<()> {
+        let is_dynamic = |section: &&Section| {
+            section.sh_type.get(LE) == elf::SHT_RELA
+                && section.sh_flags.get(LE) & u64::from(elf::SHF_ALLOC) != 0
+        };
+        // .rela.dyn and .rela.plt
+        for table in self.sections.iter().filter(is_dynamic).take(2) {
+            self.records(table, |_, relocation: &Rela64<LE>| {
+                if matches!(
+                    relocation.r_type(LE, false),
+                    elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT
+                ) {
+                    each(relocation.r_offset.get(LE), relocation.r_sym(LE, false));
+                }
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! The owner of all probes on routines, and the thread that keeps their cost within the limit.
+
+pub mod budget;
+mod pace;
+mod probes;
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use aya::maps::{MapData, RingBuf};
+use gpu_offload_ebpf::Control;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use self::pace::{Context, Pace};
+use self::probes::Probes;
+use crate::clock::{self, MILLISECOND};
+use crate::elf::Image;
+use crate::kernel::Kernel;
+use crate::kernel::links::Linker;
+use crate::kernel::maps::{Table, Word, receive};
+
+/// The time between windows, over all processes, is at least this.
+const SHORTEST_PERIOD_NS: u64 = 2 * MILLISECOND;
+
+struct State {
+    /// By slot. There is no pace without a limit.
+    processes: HashMap<u16, (Probes, Option<Pace>)>,
+    context: Context,
+}
+
+pub struct Governor {
+    state: Arc<Mutex<State>>,
+    linker: Arc<Linker>,
+    controls: &'static [Control<Word>],
+    limit: Option<f64>,
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Governor {
+    pub fn start(
+        kernel: &Kernel,
+        limit: Option<f64>,
+        alarms: RingBuf<MapData>,
+        resting: Table<u32, u8>,
+    ) -> io::Result<Self> {
+        let call_ns = kernel.globals.cost_ns.iter().map(Word::get).sum();
+        let context = Context {
+            resting,
+            random: fastrand::Rng::new(),
+            call_ns,
+            shortest_period_ns: SHORTEST_PERIOD_NS,
+        };
+        let state = Arc::new(Mutex::new(State {
+            processes: HashMap::new(),
+            context,
+        }));
+        if limit.is_some() {
+            let state = Arc::downgrade(&state);
+            std::thread::Builder::new()
+                .name("governor".into())
+                .spawn(move || govern(&state, alarms))?;
+        }
+        Ok(Self {
+            state,
+            linker: Arc::clone(&kernel.linker),
+            controls: kernel.controls,
+            limit,
+        })
+    }
+
+    /// Probes another file of the process in `slot`. Gives how many functions the kernel refused.
+    pub fn attach(
+        &self,
+        slot: u16,
+        pid: u32,
+        file: Arc<File>,
+        image: Arc<Image>,
+    ) -> io::Result<u64> {
+        let mut state = lock(&self.state);
+        let (probes, _) = state.processes.entry(slot).or_insert_with(|| {
+            let control = &self.controls[usize::from(slot)];
+            control.entries.set(0);
+            control
+                .limit_ns
+                .iter()
+                .for_each(|limit| limit.set(u64::MAX));
+            let probes = Probes::new(Arc::clone(&self.linker), control, pid, slot);
+            let pace = self
+                .limit
+                .map(|limit| Pace::new(limit, &probes, clock::now()));
+            (probes, pace)
+        });
+        probes.add(file, image)
+    }
+
+    /// Removes a process's probes. They cease to count before this returns.
+    pub fn detach(&self, slot: u16) {
+        let state = &mut *lock(&self.state);
+        if let Some((probes, _)) = state.processes.remove(&slot) {
+            probes.remove(&mut state.context.resting);
+        }
+    }
+
+    /// Says whether a process keeps all its CPUs busy.
+    pub fn set_crowded(&self, slot: u16, crowded: bool) {
+        self.with_pace(slot, |pace| pace.crowded = crowded);
+    }
+
+    /// Asks for one whole hot call of at least this volume.
+    pub fn hunt(&self, slot: u16, volume: u64) {
+        self.with_pace(slot, |pace| pace.wanted_volume = Some(volume));
+    }
+
+    fn with_pace(&self, slot: u16, change: impl FnOnce(&mut Pace)) {
+        if let Some((_, Some(pace))) = lock(&self.state).processes.get_mut(&slot) {
+            change(pace);
+        }
+    }
+}
+
+fn govern(state: &Weak<Mutex<State>>, mut alarms: RingBuf<MapData>) {
+    clock::hurry();
+    while let Some(state) = state.upgrade() {
+        let alarmed: HashSet<u32> = std::iter::from_fn(|| receive(&mut alarms)).collect();
+        let mut due_ns = clock::now() + 100 * MILLISECOND;
+        {
+            let State { processes, context } = &mut *lock(&state);
+            let sampled = processes
+                .values()
+                .filter(|(_, pace)| pace.as_ref().is_some_and(Pace::has_windows))
+                .count();
+            context.shortest_period_ns = SHORTEST_PERIOD_NS * sampled.max(1) as u64;
+            for (&slot, (probes, pace)) in processes {
+                let Some(pace) = pace else { continue };
+                let now = clock::now();
+                if now >= pace.due_ns || alarmed.contains(&slot.into()) {
+                    pace.step(probes, context, now);
+                }
+                due_ns = due_ns.min(pace.due_ns);
+            }
+        }
+        let timeout = Duration::from_nanos(due_ns.saturating_sub(clock::now()));
+        // SAFETY: the ring buffer keeps its descriptor open for longer than the wait.
+        let fd = unsafe { BorrowedFd::borrow_raw(alarms.as_raw_fd()) };
+        let _ = ppoll(
+            &mut [PollFd::new(fd, PollFlags::POLLIN)],
+            Some(timeout.into()),
+            None,
+        );
+    }
+}

@@ -1,0 +1,269 @@
+//! Keeping one process within the limit on overhead.
+//!
+//! Every call is recorded until the probes have used up their allowance. Then the busiest functions
+//! become hot: their probes rest, and are set for short windows at random moments. A window that
+//! opens in a large call sees how long it goes on, but not its shape; a hunt finds that out.
+
+use gpu_offload_ebpf::GLIMPSE_NS;
+
+use super::budget::{Allowance, Moments};
+use super::probes::{Ends, Probes};
+use crate::clock::{self, MICROSECOND, MILLISECOND, SECOND};
+use crate::kernel::maps::Table;
+
+/// Shares of the limit. Cold functions have the windows' share as well until there are windows.
+/// What remains is for the costs that are not measured, such as CPU samples and cold caches.
+const COLD_SHARE: f64 = 0.15;
+const WINDOW_SHARE: f64 = 0.5;
+const HUNT_SHARE: f64 = 0.15;
+/// How long it takes to earn what each may spend at once.
+const COLD_SECONDS: f64 = 2.0;
+const WINDOW_SECONDS: f64 = 0.5;
+const HUNT_SECONDS: f64 = 100.0;
+
+/// The calls that a window is meant to see.
+const WINDOW_CALLS: u64 = 5;
+const LONGEST_HUNT_NS: u64 = SECOND;
+/// How often allowances are topped up when nothing else happens.
+const REVIEW_NS: u64 = 100 * MILLISECOND;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// No function is hot.
+    Exact,
+    Resting {
+        until_ns: u64,
+        period_ns: u64,
+    },
+    /// `until_spent_ns` is the cost at which the window is reviewed.
+    Open {
+        since_ns: u64,
+        from_spent_ns: u64,
+        until_spent_ns: u64,
+    },
+    /// Only entries are probed, until one of a large call.
+    Hunting {
+        since_ns: u64,
+        window: u16,
+    },
+}
+
+/// What all processes share.
+pub struct Context {
+    pub resting: Table<u32, u8>,
+    pub random: fastrand::Rng,
+    /// What one probed call costs.
+    pub call_ns: u64,
+    /// Bounds the recorder's own work when many processes have windows.
+    pub shortest_period_ns: u64,
+}
+
+pub struct Pace {
+    cold: Allowance,
+    windows: Allowance,
+    hunts: Allowance,
+    cold_rate_with_windows: f64,
+    phase: Phase,
+    moments: Moments,
+    /// The mean cost of a window, and what the windows had cost when the last one opened.
+    window_ns: f64,
+    cost_at_opening_ns: u64,
+    /// The recorder's own work on windows, as far as it is charged to the process.
+    work_ns: u64,
+    /// The kernel's accounts when they were last settled.
+    spent_ns: [u64; 2],
+    settled_ns: u64,
+    /// Whether the process keeps all its CPUs busy, so that the recorder's work is taken from it.
+    pub crowded: bool,
+    /// The least volume of the large calls whose shape is wanted.
+    pub wanted_volume: Option<u64>,
+    pub due_ns: u64,
+}
+
+impl Pace {
+    pub fn new(limit: f64, probes: &Probes, now: u64) -> Self {
+        let pace = Self {
+            cold: Allowance::new(limit * (COLD_SHARE + WINDOW_SHARE), COLD_SECONDS),
+            windows: Allowance::new(limit * WINDOW_SHARE, WINDOW_SECONDS),
+            hunts: Allowance::new(limit * HUNT_SHARE, HUNT_SECONDS),
+            cold_rate_with_windows: limit * COLD_SHARE,
+            phase: Phase::Exact,
+            moments: Moments::default(),
+            window_ns: 200.0 * MICROSECOND as f64,
+            cost_at_opening_ns: 0,
+            work_ns: 0,
+            spent_ns: probes.control.spent_ns.each_ref().map(|spent| spent.get()),
+            settled_ns: now,
+            crowded: false,
+            wanted_volume: None,
+            due_ns: now,
+        };
+        probes.control.limit_ns[0].set(pace.spent_ns[0] + pace.cold.available_ns());
+        pace
+    }
+
+    pub fn has_windows(&self) -> bool {
+        !matches!(self.phase, Phase::Exact)
+    }
+
+    /// Acts on an alarm, or because `due_ns` has come.
+    pub fn step(&mut self, probes: &mut Probes, context: &mut Context, now: u64) {
+        self.settle(probes, now);
+        if self.cold.left_ns <= 0.0 {
+            self.rest_busiest(probes, context);
+        } else {
+            self.advance(probes, context, now);
+        }
+        let control = probes.control;
+        control.limit_ns[0].set(self.spent_ns[0] + self.cold.available_ns() + 1);
+        control.limit_ns[1].set(match self.phase {
+            Phase::Exact | Phase::Resting { .. } => u64::MAX,
+            Phase::Open { until_spent_ns, .. } => until_spent_ns,
+            Phase::Hunting { .. } => self.spent_ns[1] + self.hunts.available_ns() + 1,
+        });
+        self.due_ns = match self.phase {
+            Phase::Resting { until_ns, .. } => until_ns.min(now + REVIEW_NS),
+            _ => now + REVIEW_NS,
+        };
+    }
+
+    fn settle(&mut self, probes: &Probes, now: u64) {
+        let elapsed_ns = now - std::mem::replace(&mut self.settled_ns, now);
+        let [cold_ns, hot_ns] = [0, 1].map(|account| {
+            let spent_ns = probes.control.spent_ns[account].get();
+            spent_ns - std::mem::replace(&mut self.spent_ns[account], spent_ns)
+        });
+        [&mut self.cold, &mut self.windows, &mut self.hunts]
+            .into_iter()
+            .for_each(|allowance| allowance.earn(elapsed_ns));
+        self.cold.spend(cold_ns);
+        if matches!(self.phase, Phase::Hunting { .. }) {
+            self.hunts.spend(hot_ns);
+            self.cost_at_opening_ns += hot_ns;
+        } else {
+            self.windows.spend(hot_ns);
+        }
+    }
+
+    fn rest_busiest(&mut self, probes: &mut Probes, context: &mut Context) {
+        // Enough to tell whether what is left is still too much.
+        self.cold.left_ns = self.cold.capacity_ns / 8.0;
+        if probes.rest_busiest(&mut context.resting) {
+            self.cold.rate = self.cold_rate_with_windows;
+            self.cost_at_opening_ns = 0;
+            self.rest(probes, context);
+        }
+    }
+
+    fn advance(&mut self, probes: &mut Probes, context: &mut Context, now: u64) {
+        let spent_ns = self.spent_ns[1];
+        let quota_ns = WINDOW_CALLS * context.call_ns;
+        match self.phase {
+            Phase::Resting {
+                until_ns,
+                period_ns,
+            } if now >= until_ns => self.open(probes, period_ns, quota_ns),
+            Phase::Open {
+                since_ns,
+                from_spent_ns,
+                until_spent_ns,
+            } if spent_ns >= until_spent_ns => {
+                // A window that pays for itself stays open, since it sees everything.
+                let earned_ns = (self.windows.rate * (now - since_ns) as f64) as u64;
+                let spare_ns = earned_ns
+                    .saturating_sub(spent_ns - from_spent_ns)
+                    .min(self.windows.available_ns());
+                if spare_ns >= 4 * quota_ns && self.wanted_volume.is_none() {
+                    self.phase = Phase::Open {
+                        since_ns,
+                        from_spent_ns,
+                        until_spent_ns: spent_ns + spare_ns,
+                    };
+                } else if let Some(volume) = self
+                    .wanted_volume
+                    .take()
+                    .filter(|_| self.hunts.left_ns > self.hunts.capacity_ns / 2.0)
+                {
+                    self.hunt(probes, volume);
+                } else {
+                    self.rest(probes, context);
+                }
+            }
+            Phase::Hunting { window, .. } if probes.control.min_volume.get() == 0 => {
+                probes.arm(Ends::Exits, Some(window));
+                self.settle(probes, clock::now());
+                self.phase = self.open_phase(quota_ns);
+            }
+            Phase::Hunting { since_ns, .. }
+                if self.hunts.left_ns <= 0.0 || now - since_ns > LONGEST_HUNT_NS =>
+            {
+                self.rest(probes, context);
+            }
+            _ => {}
+        }
+    }
+
+    fn open_phase(&self, quota_ns: u64) -> Phase {
+        let from_spent_ns = self.spent_ns[1];
+        Phase::Open {
+            since_ns: self.settled_ns,
+            from_spent_ns,
+            until_spent_ns: from_spent_ns + quota_ns,
+        }
+    }
+
+    fn open(&mut self, probes: &mut Probes, period_ns: u64, quota_ns: u64) {
+        let before_ns = clock::thread_cpu_ns();
+        let window = probes.arm(Ends::Both, None);
+        let arming_ns = clock::thread_cpu_ns() - before_ns;
+        begin(probes, window, period_ns / GLIMPSE_NS);
+        // Removing the probes is as much work again. With a CPU to spare, the process feels only
+        // the changes to its page tables.
+        let work_ns = if self.crowded {
+            2 * arming_ns
+        } else {
+            arming_ns / 2
+        };
+        self.work_ns += work_ns;
+        self.windows.spend(work_ns);
+        self.settle(probes, clock::now());
+        let cost_ns = self.spent_ns[1] + self.work_ns;
+        let previous_ns = std::mem::replace(&mut self.cost_at_opening_ns, cost_ns);
+        if previous_ns != 0 {
+            self.window_ns += ((cost_ns - previous_ns) as f64 - self.window_ns) / 8.0;
+        }
+        self.phase = self.open_phase(quota_ns);
+    }
+
+    fn hunt(&mut self, probes: &mut Probes, volume: u64) {
+        probes.disarm();
+        let window = probes.arm(Ends::Entries, None);
+        probes.control.min_volume.set(volume);
+        begin(probes, window, 0);
+        self.phase = Phase::Hunting {
+            since_ns: clock::now(),
+            window,
+        };
+    }
+
+    fn rest(&mut self, probes: &mut Probes, context: &mut Context) {
+        probes.disarm();
+        // Savings shorten the period, and debt lengthens it.
+        let stretch = (1.0 - self.windows.left_ns / self.windows.capacity_ns / 2.0).min(4.0);
+        let period_ns = (self.window_ns * stretch / self.windows.rate) as u64;
+        let period_ns = period_ns.clamp(context.shortest_period_ns, 60 * SECOND);
+        let until_ns = self
+            .moments
+            .next(clock::now(), period_ns, &mut context.random);
+        self.phase = Phase::Resting {
+            until_ns,
+            period_ns,
+        };
+    }
+}
+
+fn begin(probes: &Probes, window: u16, gain: u64) {
+    probes.control.gain.set(gain);
+    probes.control.opened_ns.set(clock::now());
+    probes.control.window.set(window.into());
+}

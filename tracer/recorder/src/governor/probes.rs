@@ -1,0 +1,294 @@
+//! The probes of one process. Cold functions are always probed; hot ones only in windows.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use gpu_offload_ebpf::{Control, MAX_LAYOUTS, Site};
+
+use crate::elf::{Function, Image};
+use crate::kernel::links::{Link, Linker, Method};
+use crate::kernel::maps::{Table, Word};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Cold,
+    Hot,
+    /// The kernel cannot probe one of its instructions.
+    Refused,
+}
+
+/// Which probes of a function are meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ends {
+    Both,
+    Entries,
+    Exits,
+}
+
+struct ProbedFile {
+    file: Arc<File>,
+    image: Arc<Image>,
+    /// Of each of the image's functions.
+    states: Vec<State>,
+    cold: Link,
+}
+
+pub struct Probes {
+    pub control: &'static Control<Word>,
+    linker: Arc<Linker>,
+    pid: u32,
+    slot: u16,
+    files: Vec<ProbedFile>,
+    /// The open window's probes.
+    hot: Link,
+}
+
+/// A number for a link's probes that is not 0, and not that of a link that is still being closed.
+fn next_generation() -> u16 {
+    use std::sync::atomic::{AtomicU32, Ordering};
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    (COUNT.fetch_add(1, Ordering::Relaxed) % u32::from(u16::MAX)) as u16 + 1
+}
+
+fn function_id(file: usize, function: &Function) -> u16 {
+    (file * MAX_LAYOUTS as usize) as u16 + function.convention.number()
+}
+
+impl Probes {
+    pub fn new(linker: Arc<Linker>, control: &'static Control<Word>, pid: u32, slot: u16) -> Self {
+        Self {
+            control,
+            linker,
+            pid,
+            slot,
+            files: Vec::new(),
+            hot: Link::default(),
+        }
+    }
+
+    /// Links the probes of those functions of a file whose place `chosen` accepts.
+    fn link(
+        &self,
+        number: usize,
+        chosen: impl Fn(usize) -> bool,
+        ends: Ends,
+        site: Site,
+    ) -> io::Result<Link> {
+        let probed = &self.files[number];
+        let mut sites = HashMap::new();
+        for (_, function) in probed
+            .image
+            .functions
+            .iter()
+            .enumerate()
+            .filter(|&(place, _)| chosen(place))
+        {
+            let site = |role| Site {
+                slot: self.slot,
+                function: function_id(number, function),
+                role,
+                ..site
+            };
+            if ends != Ends::Entries {
+                for &offset in &function.shared_exits {
+                    sites.entry(offset).or_insert(site(Site::SHARED_EXIT));
+                }
+                sites.extend(
+                    function
+                        .exits
+                        .iter()
+                        .map(|&offset| (offset, site(Site::EXIT))),
+                );
+            }
+            if ends != Ends::Exits {
+                sites.insert(function.entry, site(Site::ENTRY));
+            }
+        }
+        self.linker.link(
+            &probed.file,
+            self.pid,
+            &sites.into_iter().collect::<Vec<_>>(),
+        )
+    }
+
+    /// Probes a file's cold functions. They all begin to count at one instant, at which any earlier
+    /// link ceases to, so no call is missed or counted twice.
+    fn link_cold(&mut self, number: usize) -> io::Result<()> {
+        let site = Site {
+            generation: next_generation(),
+            ..Site::default()
+        };
+        let link = self.link(
+            number,
+            |place| self.files[number].states[place] == State::Cold,
+            Ends::Both,
+            site,
+        )?;
+        self.control.generations[number].set(site.generation.into());
+        self.linker
+            .close_first(std::mem::replace(&mut self.files[number].cold, link));
+        Ok(())
+    }
+
+    /// Probes another file, whose number is that of the files before it. Gives how many functions
+    /// the kernel refused.
+    pub fn add(&mut self, file: Arc<File>, image: Arc<Image>) -> io::Result<u64> {
+        let (number, count) = (self.files.len(), image.functions.len());
+        self.files.push(ProbedFile {
+            file,
+            image,
+            states: vec![State::Cold; count],
+            cold: Link::default(),
+        });
+        let mut result = self.link_cold(number);
+        // ENOTSUPP, which is not among the C library's codes.
+        let is_refusal = |error: &io::Error| {
+            matches!(
+                error.raw_os_error(),
+                Some(524 | libc::ENOEXEC | libc::EOPNOTSUPP)
+            )
+        };
+        if result.as_ref().is_err_and(is_refusal) {
+            for place in 0..count {
+                match self.link(
+                    number,
+                    |other| other == place,
+                    Ends::Both,
+                    Site {
+                        generation: next_generation(),
+                        ..Site::default()
+                    },
+                ) {
+                    Ok(trial) => self.linker.close(trial),
+                    Err(_) => self.files[number].states[place] = State::Refused,
+                }
+            }
+            result = self.link_cold(number);
+        }
+        let refused = self.files[number]
+            .states
+            .iter()
+            .filter(|&&state| state == State::Refused)
+            .count();
+        if result.is_err() {
+            self.files.pop();
+        }
+        result.map(|()| refused as u64)
+    }
+
+    fn resting_key(&self, function: u16) -> u32 {
+        Site {
+            slot: self.slot,
+            function,
+            ..Site::default()
+        }
+        .resting_key()
+    }
+
+    /// Makes hot the functions that were entered most often just now. Gives whether there were any.
+    pub fn rest_busiest(&mut self, resting: &mut Table<u32, u8>) -> bool {
+        let recent = &self.control.recent;
+        let recent: Vec<_> = recent
+            .iter()
+            .take(self.control.entries.get() as usize)
+            .map(Word::get)
+            .collect();
+        let share = |id: u16| {
+            recent
+                .iter()
+                .filter(|&&other| other == u64::from(id))
+                .count()
+        };
+        let enough = recent
+            .iter()
+            .map(|&id| share(id as u16))
+            .max()
+            .unwrap_or(0)
+            .div_ceil(4)
+            .max(1);
+        self.control.entries.set(0);
+        let mut any = false;
+        for number in 0..self.files.len() {
+            let ProbedFile { image, states, .. } = &mut self.files[number];
+            let mut ids = Vec::new();
+            for (function, state) in image.functions.iter().zip(states) {
+                if *state == State::Cold && share(function_id(number, function)) >= enough {
+                    log::info!(
+                        "process {}: sampling {}",
+                        self.pid,
+                        function.convention.routine
+                    );
+                    *state = State::Hot;
+                    ids.push(function_id(number, function));
+                }
+            }
+            if ids.is_empty() {
+                continue;
+            }
+            any = true;
+            for &id in &ids {
+                resting.insert(self.resting_key(id), 1);
+            }
+            if self.linker.method == Method::Multi {
+                // This fails only if the process has ended.
+                let _ = self.link_cold(number);
+            } else {
+                self.linker.close_first(
+                    self.files[number]
+                        .cold
+                        .split_off(|site| ids.contains(&site.function)),
+                );
+            }
+        }
+        any
+    }
+
+    /// Sets probes on the hot functions, for the window `window` or else for a new one, whose number
+    /// it gives. They count once that number is in the control.
+    pub fn arm(&mut self, ends: Ends, window: Option<u16>) -> u16 {
+        let site = Site {
+            generation: window.unwrap_or_else(next_generation),
+            hot: 1,
+            ..Site::default()
+        };
+        for number in 0..self.files.len() {
+            let states = &self.files[number].states;
+            // This fails only if the process has ended.
+            if states.contains(&State::Hot)
+                && let Ok(link) = self.link(number, |place| states[place] == State::Hot, ends, site)
+            {
+                self.hot.join(link);
+            }
+        }
+        site.generation
+    }
+
+    pub fn disarm(&mut self) {
+        self.control.window.set(0);
+        self.control.min_volume.set(0);
+        self.linker.close_first(std::mem::take(&mut self.hot));
+    }
+
+    /// Stops all counting at once, and removes the probes.
+    pub fn remove(mut self, resting: &mut Table<u32, u8>) {
+        self.control
+            .generations
+            .iter()
+            .for_each(|generation| generation.set(0));
+        self.disarm();
+        for (number, probed) in std::mem::take(&mut self.files).into_iter().enumerate() {
+            for (function, _) in probed
+                .image
+                .functions
+                .iter()
+                .zip(probed.states)
+                .filter(|(_, state)| *state == State::Hot)
+            {
+                resting.remove(self.resting_key(function_id(number, function)));
+            }
+            self.linker.close(probed.cold);
+        }
+    }
+}

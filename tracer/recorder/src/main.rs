@@ -1,0 +1,45 @@
+//! `gpu-offload-trace`: records the BLAS and LAPACK calls of running processes.
+//!
+//! The main thread runs the [`session`]: it follows processes, has their libraries probed and
+//! turns the kernel's events into rows. What must happen within microseconds has threads of its
+//! own: the [`governor`] rests hot probes, and [`pause`] stops a thread that has new code.
+
+mod check;
+mod clock;
+mod elf;
+mod governor;
+mod kernel;
+mod options;
+mod output;
+mod pause;
+mod report;
+mod session;
+mod target;
+
+use std::process::ExitCode;
+
+use crate::options::Options;
+
+fn main() -> ExitCode {
+    let outcome = Options::from_command_line().and_then(|options| {
+        if options.check {
+            Ok(check::run(&options))
+        } else {
+            session::run(&options).map(|()| ExitCode::SUCCESS)
+        }
+    });
+    outcome.unwrap_or_else(|problem| problem.report())
+}
+
+/// Seeded, so that a failure repeats.
+#[cfg(test)]
+fn property_config(cases: u32) -> proptest::test_runner::Config {
+    let mut config = proptest::test_runner::Config::default();
+    // PROPTEST_CASES asks for a longer run.
+    if std::env::var_os("PROPTEST_CASES").is_none() {
+        config.cases = cases;
+    }
+    config.rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    config.failure_persistence = None;
+    config
+}

@@ -1,0 +1,172 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Parser};
+use gpu_offload_common::Problem;
+
+/// Records the BLAS and LAPACK calls of running processes, for `gpu-offload estimate`.
+///
+/// Needs root. It ends on SIGINT, SIGTERM, --duration or the target's exit.
+#[derive(Debug, Parser)]
+#[command(version, group(ArgGroup::new("target").args(["pids", "cgroup", "command", "check"])))]
+pub struct Options {
+    /// Trace this process and its descendants; repeat it, or separate several with commas
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
+    pub pids: Vec<u32>,
+
+    /// Trace every process in this cgroup and those below it
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+
+    /// Where the trace goes
+    #[arg(short, long, value_name = "FILE", default_value = "trace.parquet")]
+    pub output: PathBuf,
+
+    /// Stop after this long, such as 500ms, 30s, 5m or 2h
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+
+    /// Sample the busiest routines to keep the slowdown below this; `off` records every call
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse_overhead)]
+    pub max_overhead: Overhead,
+
+    /// Store whole command lines, which can hold secrets, and not only their hashes
+    #[arg(long)]
+    pub command_lines: bool,
+
+    /// Never pause a thread to probe its new code; its first calls may then be missed
+    #[arg(long)]
+    pub no_pause: bool,
+
+    /// The size of the kernel's buffer of calls, from 4K to 1024M
+    #[arg(long, value_name = "SIZE", default_value = "1M", value_parser = parse_size)]
+    pub buffer_size: u32,
+
+    /// Use a perf link for each probe, as on kernels before 6.6
+    #[arg(long)]
+    pub perf_links: bool,
+
+    /// Say what is probed and skipped, and pass on the kernel program's diagnostics
+    #[arg(short, long)]
+    pub verbose: bool,
+
+    /// Try each requirement and print a line of JSON for it
+    #[arg(long)]
+    pub check: bool,
+
+    /// Run and trace this command, as the user who called sudo
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+/// A fraction of the run time, or no limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overhead(pub Option<f64>);
+
+impl Options {
+    pub fn from_command_line() -> Result<Self, Problem> {
+        let options = Self::try_parse().map_err(|error| {
+            if !error.use_stderr() {
+                error.exit();
+            }
+            let text = error.to_string();
+            let cause = text
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            Problem::new(
+                cause,
+                "see gpu-offload-trace --help; a command goes after `--`",
+            )
+        })?;
+        if options.pids.is_empty()
+            && options.cgroup.is_none()
+            && options.command.is_empty()
+            && !options.check
+        {
+            return Err(Problem::new(
+                "nothing to trace",
+                "give --pid PID, --cgroup PATH or -- COMMAND",
+            ));
+        }
+        Ok(options)
+    }
+}
+
+/// A positive number times the factor of the first unit that `text` ends with.
+fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
+    let (number, factor) = units
+        .iter()
+        .find_map(|&(unit, factor)| Some((text.strip_suffix(unit)?, factor)))?;
+    number
+        .parse::<f64>()
+        .ok()
+        .map(|number| number * factor)
+        .filter(|value| *value > 0.0)
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const CENTURY: f64 = 3.2e9;
+    quantity(
+        text,
+        &[
+            ("ms", 1e-3),
+            ("s", 1.0),
+            ("m", 60.0),
+            ("h", 3600.0),
+            ("d", 86400.0),
+            ("", 1.0),
+        ],
+    )
+    .filter(|seconds| *seconds <= CENTURY)
+    .map(Duration::from_secs_f64)
+    .ok_or("expected a time such as 500ms, 30s, 5m or 2h")
+}
+
+fn parse_overhead(text: &str) -> Result<Overhead, &'static str> {
+    if text == "off" {
+        return Ok(Overhead(None));
+    }
+    quantity(text, &[("%", 0.01), ("", 0.01)])
+        .filter(|fraction| (1e-4..=1.0).contains(fraction))
+        .map(|fraction| Overhead(Some(fraction)))
+        .ok_or("expected a percentage from 0.01% to 100%, or off")
+}
+
+fn parse_size(text: &str) -> Result<u32, &'static str> {
+    quantity(
+        text,
+        &[("K", 1024.0), ("k", 1024.0), ("M", 1048576.0), ("", 1.0)],
+    )
+    .filter(|bytes| (4096.0..=f64::from(1 << 30)).contains(bytes))
+    .map(|bytes| (bytes as u32).next_power_of_two())
+    .ok_or("expected a size from 4K to 1024M")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_take_their_units() {
+        assert_eq!(parse_duration("250ms"), Ok(Duration::from_millis(250)));
+        assert_eq!(parse_duration("1.5m"), Ok(Duration::from_secs(90)));
+        assert_eq!(parse_duration("3"), Ok(Duration::from_secs(3)));
+        assert_eq!(parse_overhead("2%"), Ok(Overhead(Some(0.02))));
+        assert_eq!(parse_overhead("off"), Ok(Overhead(None)));
+        assert_eq!(parse_size("5K"), Ok(8192));
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for text in ["", "0", "-1", "NaN", "inf", "1e300", "s", "%", "2 %", "5x"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+            assert!(parse_overhead(text).is_err(), "{text}");
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}

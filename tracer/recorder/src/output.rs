@@ -1,0 +1,147 @@
+//! Creating the trace's file, as root, in a folder that others may be able to write to.
+//!
+//! The path is walked one name at a time, so that nobody can slip in a symbolic link. The file is
+//! always a new one, renamed into place, so that an existing one is never written through.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gpu_offload_common::Problem;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat, readlinkat, renameat};
+use nix::sys::stat::{Mode, fstat};
+use nix::unistd::{Uid, UnlinkatFlags, fchown, unlinkat};
+
+use crate::target::command::Caller;
+
+const MAX_LINKS: usize = 40;
+const ELSEWHERE: &str = "choose another place with -o FILE";
+
+/// A new file under a temporary name, which is removed unless it is published.
+pub struct Draft {
+    path: PathBuf,
+    folder: OwnedFd,
+    temporary: String,
+    name: OsString,
+}
+
+pub fn unwritable(path: &Path, error: impl Into<io::Error>) -> Problem {
+    let error = error.into();
+    let full = matches!(
+        error.raw_os_error(),
+        Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG)
+    );
+    let cure = if full {
+        format!("free some space, or {ELSEWHERE}")
+    } else {
+        ELSEWHERE.to_owned()
+    };
+    Problem::new(format!("cannot write {}: {error}", path.display()), cure)
+}
+
+impl Draft {
+    pub fn create(
+        path: &Path,
+        owner: Option<Caller>,
+        private: bool,
+    ) -> Result<(Self, File), Problem> {
+        let (folder, name) = walk(path, owner)?;
+        let temporary = format!(".gpu-offload-trace-{:016x}", fastrand::u64(..));
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mode = Mode::from_bits_truncate(if private { 0o600 } else { 0o644 });
+        let file = openat(&folder, temporary.as_str(), flags, mode)
+            .map_err(|error| unwritable(path, error))?;
+        if let Some(Err(error)) = owner.map(|owner| fchown(&file, Some(owner.uid), Some(owner.gid)))
+        {
+            // Some file systems have no owners, and the trace is still worth having.
+            log::warn!(
+                "cannot give {} to the user who called sudo: {error}",
+                path.display()
+            );
+        }
+        Ok((
+            Self {
+                path: path.to_owned(),
+                folder,
+                temporary,
+                name,
+            },
+            file.into(),
+        ))
+    }
+
+    /// Gives the file its name, in place of any earlier one.
+    pub fn publish(self) -> Result<(), Problem> {
+        renameat(
+            &self.folder,
+            self.temporary.as_str(),
+            &self.folder,
+            self.name.as_os_str(),
+        )
+        .map_err(|error| unwritable(&self.path, error))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // After publishing there is nothing to remove.
+        let _ = unlinkat(
+            &self.folder,
+            self.temporary.as_str(),
+            UnlinkatFlags::NoRemoveDir,
+        );
+    }
+}
+
+/// The names in `path`, last first. The root is `/`, and a final slash counts as `.`.
+fn names(path: &OsStr) -> impl Iterator<Item = OsString> {
+    let folder = path.as_bytes().ends_with(b"/").then(|| ".".into());
+    folder
+        .into_iter()
+        .chain(Path::new(path).iter().rev().map(OsStr::to_owned))
+}
+
+/// The folder and the name that `path` stands for. Only links of root and the user are followed.
+fn walk(path: &Path, user: Option<Caller>) -> Result<(OwnedFd, OsString), Problem> {
+    let failed = |error| unwritable(path, error);
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let trusted = [0, user.map_or(Uid::effective(), |user| user.uid).as_raw()];
+    let mut folder = open(".", flags, Mode::empty()).map_err(failed)?;
+    let mut left: Vec<_> = names(path.as_os_str()).collect();
+    let mut links = 0;
+    while let Some(name) = left.pop() {
+        let next = match openat(&folder, name.as_os_str(), flags, Mode::empty()) {
+            Err(Errno::ENOENT) if left.is_empty() => return Ok((folder, name)),
+            other => other.map_err(failed)?,
+        };
+        let status = fstat(&next).map_err(failed)?;
+        match status.st_mode & libc::S_IFMT {
+            libc::S_IFLNK if !trusted.contains(&status.st_uid) => {
+                let cause = format!(
+                    "{} leads through {}, another user's symbolic link",
+                    path.display(),
+                    name.display()
+                );
+                return Err(Problem::new(
+                    cause,
+                    format!("remove the link, or {ELSEWHERE}"),
+                ));
+            }
+            libc::S_IFLNK if links == MAX_LINKS => return Err(failed(Errno::ELOOP)),
+            libc::S_IFLNK => {
+                links += 1;
+                left.extend(names(&readlinkat(&next, "").map_err(failed)?));
+            }
+            libc::S_IFREG if left.is_empty() => return Ok((folder, name)),
+            _ => folder = next,
+        }
+    }
+    Err(Problem::new(
+        format!("cannot write {}: it is not a regular file", path.display()),
+        ELSEWHERE,
+    ))
+}

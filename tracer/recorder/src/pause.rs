@@ -1,0 +1,233 @@
+//! Pausing a thread that has new code, until that code is probed.
+//!
+//! The thread waits in the kernel program while a catcher here stops it with ptrace. Unlike
+//! SIGSTOP, such a stop is invisible to the process and its parent, and ends if the recorder dies.
+//! The thread is at an `exec`, a `fork` or the loader's hook, so no system call is interrupted. The
+//! waiting thread cannot be preempted, so catchers are pinned to different CPUs.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread::JoinHandle;
+
+use aya::maps::{MapData, RingBuf};
+use gpu_offload_ebpf::{Notice, WAIT_CLAIMED};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::clock::{SECOND, now};
+use crate::kernel::maps::{Table, receive};
+use crate::target::process::allowed_cpus;
+
+const MOST_CATCHERS: usize = 4;
+/// A thread goes on after this long, even if the recorder is stuck on a slow file system.
+const LONGEST_PAUSE_NS: u64 = 2 * SECOND;
+
+/// Keeps a thread paused until it is dropped.
+pub struct Pause {
+    token: Option<Arc<()>>,
+    wake: Arc<EventFd>,
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.token = None;
+        let _ = self.wake.write(1);
+    }
+}
+
+/// A change to a process, and the pause of the thread that made it, if it could be caught.
+pub type Change = (Notice, Option<Pause>);
+
+struct Shared {
+    inbox: Mutex<(RingBuf<MapData>, Table<u32, u32>)>,
+    changes: UnboundedSender<Change>,
+    stopping: AtomicBool,
+}
+
+/// The threads that take the kernel's notices. Dropping this releases every paused thread.
+pub struct Catchers {
+    shared: Arc<Shared>,
+    threads: Vec<(JoinHandle<()>, Arc<EventFd>)>,
+}
+
+/// The CPUs that catchers run on. Pausing needs two.
+pub fn cpus() -> Vec<usize> {
+    sched_getaffinity(Pid::from_raw(0)).map_or_else(
+        |_| vec![0],
+        |set| allowed_cpus(&set).take(MOST_CATCHERS).collect(),
+    )
+}
+
+impl Catchers {
+    pub fn start(
+        notices: RingBuf<MapData>,
+        waits: Table<u32, u32>,
+        changes: UnboundedSender<Change>,
+    ) -> io::Result<Self> {
+        // SAFETY: the ring buffer keeps its descriptor open for longer than this statement.
+        let ring =
+            Arc::new(unsafe { BorrowedFd::borrow_raw(notices.as_raw_fd()) }.try_clone_to_owned()?);
+        let shared = Arc::new(Shared {
+            inbox: Mutex::new((notices, waits)),
+            changes,
+            stopping: AtomicBool::new(false),
+        });
+        let mut catchers = Self {
+            shared,
+            threads: Vec::new(),
+        };
+        for cpu in cpus() {
+            let wake = Arc::new(EventFd::from_flags(
+                EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
+            )?);
+            let catcher = Catcher {
+                shared: Arc::clone(&catchers.shared),
+                wake: Arc::clone(&wake),
+                held: Vec::new(),
+            };
+            let ring = Arc::clone(&ring);
+            let thread = std::thread::Builder::new()
+                .name("catcher".into())
+                .spawn(move || catcher.run(cpu, ring.as_fd()))?;
+            catchers.threads.push((thread, wake));
+        }
+        Ok(catchers)
+    }
+}
+
+impl Drop for Catchers {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, Ordering::SeqCst);
+        // The kernel lets go of whatever a thread still holds when it ends.
+        for (thread, wake) in self.threads.drain(..) {
+            let _ = wake.write(1);
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Held {
+    tid: u32,
+    token: Weak<()>,
+    since_ns: u64,
+}
+
+struct Catcher {
+    shared: Arc<Shared>,
+    wake: Arc<EventFd>,
+    /// Only the thread that stopped one can release it.
+    held: Vec<Held>,
+}
+
+impl Catcher {
+    fn run(mut self, cpu: usize, ring: BorrowedFd) {
+        let mut only = CpuSet::new();
+        let _ = only
+            .set(cpu)
+            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only));
+        crate::clock::hurry();
+        // SAFETY: the call reads one parameter. Without the privilege, nothing changes.
+        unsafe {
+            libc::sched_setscheduler(
+                0,
+                libc::SCHED_FIFO,
+                &libc::sched_param { sched_priority: 1 },
+            )
+        };
+        loop {
+            let stopping = self.shared.stopping.load(Ordering::SeqCst);
+            self.catch();
+            let is_due = |held: &Held| {
+                stopping
+                    || held.token.strong_count() == 0
+                    || now() - held.since_ns > LONGEST_PAUSE_NS
+            };
+            self.held
+                .retain(|held| !(is_due(held) && release(held.tid)));
+            if stopping {
+                return;
+            }
+            let timeout = if self.held.is_empty() {
+                PollTimeout::NONE
+            } else {
+                PollTimeout::from(1_u8)
+            };
+            let _ = poll(
+                &mut [ring, self.wake.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN)),
+                timeout,
+            );
+            let _ = self.wake.read();
+        }
+    }
+
+    /// Passes the notices on, in their order.
+    fn catch(&mut self) {
+        let (notices, waits) = &mut *self
+            .shared
+            .inbox
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        while let Some(notice) = receive::<Notice>(notices) {
+            let tid = notice.waiting;
+            let mut pause = None;
+            // If the entry is gone, the thread has given up and may be anywhere.
+            if tid != 0 && waits.replace(tid, WAIT_CLAIMED) {
+                if stop(tid) {
+                    let token = Arc::new(());
+                    self.held.push(Held {
+                        tid,
+                        token: Arc::downgrade(&token),
+                        since_ns: now(),
+                    });
+                    pause = Some(Pause {
+                        token: Some(token),
+                        wake: Arc::clone(&self.wake),
+                    });
+                }
+                waits.remove(tid);
+            }
+            // If the session is over, this drops the pause.
+            let _ = self.shared.changes.send((notice, pause));
+        }
+    }
+}
+
+fn ptrace(request: libc::c_uint, tid: u32, signal: libc::c_int) -> bool {
+    // SAFETY: none of the requests made here takes an address.
+    unsafe { libc::syscall(libc::SYS_ptrace, request, tid, 0_usize, signal as usize) == 0 }
+}
+
+/// Fails if a debugger has the thread, or without the privilege.
+fn stop(tid: u32) -> bool {
+    let seized = ptrace(libc::PTRACE_SEIZE, tid, 0);
+    if seized {
+        // This fails only if the thread is dying, and its end must be collected all the same.
+        ptrace(libc::PTRACE_INTERRUPT, tid, 0);
+    }
+    seized
+}
+
+/// Gives false if the thread has not stopped yet, and so cannot be released.
+fn release(tid: u32) -> bool {
+    let mut status = 0;
+    // SAFETY: the call writes one integer.
+    match unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL | libc::WNOHANG) } {
+        0 => false,
+        1.. if libc::WIFSTOPPED(status) => {
+            // It may have stopped for a signal instead, which it must still get.
+            let signal = if status >> 16 == 0 {
+                libc::WSTOPSIG(status)
+            } else {
+                0
+            };
+            // This fails if it has just been killed, and then its end comes next.
+            ptrace(libc::PTRACE_DETACH, tid, signal)
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,90 @@
+//! The files that processes have mapped, each read once.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::elf::Image;
+use crate::elf::names::Kind;
+use crate::target::mappings::Mapping;
+
+/// Beyond this many, files that no process uses any more are forgotten.
+const MOST_FILES: usize = 512;
+
+pub struct Mapped {
+    /// Its device and inode.
+    pub inode: (u64, u64),
+    pub path: String,
+    pub kind: Kind,
+    pub image: Arc<Image>,
+    /// Open if there is something to probe, since probes are set by way of it.
+    pub file: Option<Arc<File>>,
+}
+
+/// An inode in one state of its contents.
+type Version = ((u64, u64), u64, i64, i64);
+
+#[derive(Default)]
+pub struct Files {
+    known: HashMap<Version, Rc<Mapped>>,
+    pub skipped_files: u64,
+    pub skipped_functions: u64,
+}
+
+impl Files {
+    /// Gives `None` for what is no regular file, is unreadable, or is no longer mapped.
+    pub fn get(&mut self, pid: u32, mapping: &Mapping) -> Option<Rc<Mapped>> {
+        let path = mapping.path.to_string_lossy().into_owned();
+        let located = mapping.locate(pid).unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotFound && crate::target::process::is_alive(pid) {
+                self.skip(&path, &error);
+            }
+            None
+        })?;
+        let metadata = &located.metadata;
+        let inode = (metadata.dev(), metadata.ino());
+        let version = (
+            inode,
+            metadata.len(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+        );
+        if let Some(mapped) = self.known.get(&version) {
+            return Some(Rc::clone(mapped));
+        }
+        let (image, file) = match located
+            .open()
+            .and_then(|file| Ok((Image::read(&file, &path)?, file)))
+        {
+            Ok((image, file)) => {
+                let probed = !image.functions.is_empty() || image.loader_hook.is_some();
+                (image, probed.then(|| Arc::new(file)))
+            }
+            Err(error) => {
+                self.skip(&path, &error);
+                (Image::default(), None)
+            }
+        };
+        self.skipped_functions += image.refused;
+        if self.known.len() >= MOST_FILES && self.known.len().is_multiple_of(MOST_FILES) {
+            self.known.retain(|_, mapped| Rc::strong_count(mapped) > 1);
+        }
+        let mapped = Rc::new(Mapped {
+            inode,
+            kind: Kind::of(&path),
+            path,
+            image: Arc::new(image),
+            file,
+        });
+        self.known.insert(version, Rc::clone(&mapped));
+        Some(mapped)
+    }
+
+    pub fn skip(&mut self, path: &str, why: &dyn std::fmt::Display) {
+        log::info!("skipped {path}: {why}");
+        self.skipped_files += 1;
+    }
+}

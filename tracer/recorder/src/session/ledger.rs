@@ -1,0 +1,312 @@
+//! Turning the kernel's events into rows.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use gpu_offload_common::{Routine, Shape};
+use gpu_offload_ebpf::{Event, Key, Tally};
+use gpu_offload_format::{Call, Cut, Library, Reach, Writer};
+
+use super::likeness::Likeness;
+use super::samples::Unattributed;
+use super::space::{Origin, Space};
+use crate::clock::Calendar;
+use crate::kernel::SAMPLE_NS;
+use crate::kernel::layout::Convention;
+
+/// A thread that was running before its probes were, and so may have been in a call.
+#[derive(Default)]
+pub struct Early {
+    /// The time of its rows of depth 0 so far.
+    outer_ns: u64,
+    /// The routine and end of each call that turned out to have been under way, innermost first.
+    ends: Vec<(Routine, u64)>,
+    /// When it first made a call of its own, which it cannot do from inside another.
+    settled_ns: Option<u64>,
+}
+
+/// What is known of the process in one slot.
+#[derive(Default)]
+pub struct Account {
+    pub pid: u32,
+    /// Its place in the summary.
+    pub process: u32,
+    pub space: Space,
+    pub early: HashMap<u32, Early>,
+    pub likeness: Likeness,
+    pub unattributed: Unattributed,
+    /// The time of its rows of depth 0.
+    pub outer_ns: u64,
+    /// What its probes had cost at the last tick.
+    pub spent_ns: u64,
+}
+
+/// The program's own calls of one routine, weighted.
+#[derive(Clone, Copy, Default)]
+pub struct Total {
+    pub calls: f64,
+    pub duration_ns: f64,
+}
+
+pub struct Ledger {
+    pub writer: Writer,
+    pub calendar: Calendar,
+    /// By slot.
+    pub accounts: HashMap<u16, Account>,
+    pub totals: BTreeMap<Routine, Total>,
+    pub has_sampled: bool,
+    libraries: HashMap<String, u32>,
+    random: fastrand::Rng,
+}
+
+impl Ledger {
+    pub fn new(writer: Writer, calendar: Calendar) -> Self {
+        Self {
+            writer,
+            calendar,
+            accounts: HashMap::new(),
+            totals: BTreeMap::new(),
+            has_sampled: false,
+            libraries: HashMap::new(),
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    /// A file's place in the summary.
+    pub fn library(&mut self, path: &str) -> u32 {
+        if let Some(&place) = self.libraries.get(path) {
+            return place;
+        }
+        let listed = &mut self.writer.summary.libraries;
+        listed.push(Library {
+            path: path.to_owned(),
+            cpu_ns: 0,
+        });
+        *self
+            .libraries
+            .entry(path.to_owned())
+            .or_insert(listed.len() as u32 - 1)
+    }
+
+    pub fn record(&mut self, event: &Event) -> io::Result<()> {
+        if event.kind == Event::SAMPLE {
+            self.sample(&event.key, event.tally.start_ns);
+            return Ok(());
+        }
+        let Some(call) = self.row(event) else {
+            return Ok(());
+        };
+        self.add_to_totals(&call, 1.0);
+        self.writer.push(call)
+    }
+
+    fn add_to_totals(&mut self, call: &Call, sign: f64) {
+        if call.depth == 0 {
+            let total = self.totals.entry(call.shape.routine).or_default();
+            total.calls += sign * call.weighted_count();
+            total.duration_ns += sign * call.weighted_ns();
+        }
+    }
+
+    fn sample(&mut self, key: &Key, time_ns: u64) {
+        let Some(account) = self.accounts.get_mut(&key.slot) else {
+            return;
+        };
+        let in_call = key.depth > 0;
+        if in_call {
+            account.unattributed.saw_activity(time_ns);
+        }
+        let blas = account
+            .space
+            .at(key.caller)
+            .filter(|(mapped, offset)| mapped.image.is_blas_code(*offset));
+        if let Some(mapped) = blas.map(|(mapped, _)| std::rc::Rc::clone(mapped)) {
+            if !in_call {
+                account.unattributed.sample(key.tid);
+            }
+            let library = self.library(&mapped.path);
+            self.writer.summary.libraries[library as usize].cpu_ns += SAMPLE_NS;
+        }
+    }
+
+    fn row(
+        &mut self,
+        &Event {
+            kind,
+            ref key,
+            ref tally,
+        }: &Event,
+    ) -> Option<Call> {
+        let account = self.accounts.get_mut(&key.slot)?;
+        let (convention, attachment) = (Convention::of(key)?, account.space.attachment(key)?);
+        let (shape, cut) = match (kind, convention.shape(key)) {
+            (Event::NO_ENTRY, _) => (Shape::new(convention.routine, &[], 0, 0, 0), Cut::Start),
+            (Event::NO_EXIT, Some(shape)) => (shape, Cut::End),
+            (_, Some(shape)) => (shape, Cut::None),
+            (_, None) => {
+                self.writer.summary.lost.invalid += tally.count;
+                return None;
+            }
+        };
+        let origin = account.space.origin(key);
+        let depth = account.depth(key, origin, tally.start_ns);
+        let mut call = Call {
+            count: tally.count,
+            process: account.process,
+            tid: key.tid,
+            depth,
+            library: attachment.library,
+            reach: account
+                .space
+                .reach(key, &attachment.mapped, convention, depth),
+            cut,
+            weight: 1.0 + tally.extra_ns as f64 / tally.total_ns.max(1) as f64,
+            error_ns: ((tally.variance as f64).sqrt() * 1000.0) as u64,
+            ..Call::new(
+                shape,
+                self.calendar.unix_ns(tally.start_ns),
+                tally.total_ns.max(1),
+            )
+        };
+        let since_ns = attachment.since_ns;
+        account.unattributed.saw_caller(key.tid);
+        self.has_sampled |= tally.extra_ns > 0;
+        match (cut, key.hot) {
+            (Cut::Start, 0) => {
+                call = self.began_before_probes(key, call, since_ns, tally.start_ns)?
+            }
+            (Cut::Start, _) => account.likeness.note(&call),
+            (Cut::None, _) => account.likeness.learn(&call),
+            _ => {}
+        }
+        if call.depth == 0 {
+            self.accounts
+                .get_mut(&key.slot)?
+                .count_outer(&call, key, tally, origin);
+        }
+        Some(call)
+    }
+
+    /// Completes the row of a call that was under way when its file was probed. All that its thread
+    /// has done since was inside it.
+    fn began_before_probes(
+        &mut self,
+        key: &Key,
+        call: Call,
+        since_ns: u64,
+        end_ns: u64,
+    ) -> Option<Call> {
+        let account = self.accounts.get_mut(&key.slot)?;
+        let early = account
+            .early
+            .get_mut(&key.tid)
+            .filter(|early| early.settled_ns.is_none_or(|at| at >= end_ns))?;
+        let end_unix_ns = self.calendar.unix_ns(end_ns);
+        let mut inside = self.writer.recent().iter_mut().filter(|row| {
+            (row.process, row.tid) == (call.process, call.tid) && row.start_ns < end_unix_ns
+        });
+        if early
+            .ends
+            .last()
+            .is_some_and(|&(routine, _)| routine == call.shape.routine)
+        {
+            // It had only forwarded the call that has just ended.
+            if let Some(row) = inside.rfind(|row| row.cut == Cut::Start) {
+                (row.reach, row.library) = (call.reach, call.library);
+            }
+            return None;
+        }
+        let mut moved = Vec::new();
+        for row in inside {
+            moved.extend((row.depth == 0).then_some(*row));
+            row.depth = row.depth.saturating_add(1);
+            if matches!(row.reach, Reach::Preload | Reach::Privileged) {
+                row.reach = Reach::Internal;
+            }
+        }
+        // Rows that can no longer be corrected keep their time, which must not count twice.
+        let moved_ns: u64 = moved.iter().map(|row| row.weighted_ns() as u64).sum();
+        early.outer_ns = early.outer_ns.saturating_sub(moved_ns);
+        let duration_ns = end_ns
+            .saturating_sub(since_ns)
+            .saturating_sub(early.outer_ns);
+        early.ends.push((call.shape.routine, end_ns));
+        account.outer_ns = account.outer_ns.saturating_sub(moved_ns);
+        account.unattributed.tick(account.pid, end_ns);
+        account.unattributed.explain_past(duration_ns);
+        moved.iter().for_each(|row| self.add_to_totals(row, -1.0));
+        Some(Call {
+            start_ns: self.calendar.unix_ns(since_ns),
+            duration_ns,
+            ..call
+        })
+    }
+
+    /// Gives shapes to the sampled calls that lack one and began before `until_ns`.
+    pub fn infer_shapes(&mut self, until_ns: u64) {
+        if !self.has_sampled {
+            return;
+        }
+        let until_ns = self.calendar.unix_ns(until_ns);
+        let accounts: HashMap<_, _> = self
+            .accounts
+            .values()
+            .map(|account| (account.process, account))
+            .collect();
+        let mut changes = Vec::new();
+        for row in self.writer.recent() {
+            if row.cut == Cut::Start
+                && row.error_ns > 0
+                && row.start_ns < until_ns
+                && let Some(account) = accounts.get(&row.process)
+            {
+                let before = *row;
+                account.likeness.infer(row, &mut self.random);
+                changes.push((before, *row));
+            }
+        }
+        for (before, after) in changes {
+            self.add_to_totals(&before, -1.0);
+            self.add_to_totals(&after, 1.0);
+        }
+        self.accounts
+            .values_mut()
+            .for_each(|account| account.likeness.fade());
+    }
+}
+
+impl Account {
+    /// Corrects the depth that the kernel found, which knows only the calls whose entry it saw.
+    fn depth(&self, key: &Key, origin: Origin, start_ns: u64) -> u8 {
+        let around = self.early.get(&key.tid).map_or(0, |early| {
+            early
+                .ends
+                .iter()
+                .filter(|&&(_, end_ns)| start_ns < end_ns)
+                .count()
+        });
+        match origin {
+            // Any call around it has been left by `longjmp`.
+            Origin::Program => 0,
+            // The probes of the call around it were resting.
+            Origin::Library if key.hot != 0 => key.depth.saturating_add(around as u8).max(1),
+            _ => key.depth.saturating_add(around as u8),
+        }
+    }
+
+    fn count_outer(&mut self, call: &Call, key: &Key, tally: &Tally, origin: Origin) {
+        self.outer_ns += call.weighted_ns() as u64;
+        let unseen_ns = if call.cut == Cut::Start && key.hot != 0 {
+            tally.total_ns
+        } else {
+            0
+        };
+        self.unattributed.explain(tally.extra_ns + unseen_ns);
+        if let Some(early) = self.early.get_mut(&key.tid) {
+            early.outer_ns += call.weighted_ns() as u64;
+            if origin != Origin::Library && call.cut != Cut::Start {
+                early.settled_ns.get_or_insert(tally.start_ns);
+            }
+        }
+    }
+}

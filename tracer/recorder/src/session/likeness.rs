@@ -1,0 +1,217 @@
+//! Giving a shape to a call that was under way when a window opened.
+//!
+//! Such a call is known only by its routine and by how long it went on. It takes the shape of one
+//! that was seen whole and was long enough, chosen in proportion to how often those were seen.
+
+use std::collections::HashMap;
+
+use gpu_offload_common::{Routine, Shape};
+use gpu_offload_ebpf::volume;
+use gpu_offload_format::{Call, Cut};
+
+use crate::clock::{MICROSECOND, MILLISECOND};
+
+const MOST_SHAPES: usize = 64;
+/// Opening a window can itself delay a call by this much.
+const SLACK_NS: u64 = 50 * MICROSECOND;
+/// A call that went on for less was merely delayed, if no known shape takes as long.
+const LARGE_NS: u64 = 500 * MICROSECOND;
+/// Large calls of unknown shape are hunted once there are this many, with this share of the time.
+const HUNT_AFTER: (u32, f64) = (3, 0.05);
+
+struct Seen {
+    shape: Shape,
+    /// Both fade, so that the recent past counts most.
+    count: f64,
+    total_ns: f64,
+}
+
+impl Seen {
+    fn mean_ns(&self) -> f64 {
+        self.total_ns / self.count
+    }
+
+    fn could_go_on_for(&self, duration_ns: u64) -> bool {
+        1.5 * self.mean_ns() >= duration_ns.saturating_sub(SLACK_NS) as f64
+    }
+}
+
+/// Large calls that matched no shape.
+#[derive(Default)]
+struct Unmatched {
+    count: u32,
+    total_ns: f64,
+    since_ns: i64,
+}
+
+#[derive(Default)]
+pub struct Likeness {
+    /// By library and routine, the latest last.
+    seen: HashMap<(u32, Routine), Vec<Seen>>,
+    unmatched: Unmatched,
+    wanted_volume: Option<u64>,
+}
+
+impl Likeness {
+    /// Remembers calls that were seen whole.
+    pub fn learn(&mut self, call: &Call) {
+        let shapes = self
+            .seen
+            .entry((call.library, call.shape.routine))
+            .or_default();
+        let known = shapes
+            .iter()
+            .rposition(|seen| seen.shape == call.shape)
+            .map(|place| shapes.remove(place));
+        let (count, total_ns) = known.map_or((0.0, 0.0), |seen| (seen.count, seen.total_ns));
+        if shapes.len() == MOST_SHAPES {
+            // Large calls are hard to come by, so the oldest small one goes if there is any.
+            shapes.remove(
+                shapes
+                    .iter()
+                    .position(|seen| seen.mean_ns() < LARGE_NS as f64)
+                    .unwrap_or(0),
+            );
+        }
+        shapes.push(Seen {
+            shape: call.shape,
+            count: count + call.count as f64,
+            total_ns: total_ns + call.duration_ns as f64,
+        });
+    }
+
+    pub fn fade(&mut self) {
+        for seen in self
+            .seen
+            .values_mut()
+            .flatten()
+            .filter(|seen| seen.count > 1e-3)
+        {
+            (seen.count, seen.total_ns) = (seen.count / 2.0, seen.total_ns / 2.0);
+        }
+    }
+
+    fn shapes(&self, call: &Call) -> &[Seen] {
+        self.seen
+            .get(&(call.library, call.shape.routine))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    /// Takes note of a call whose start was not seen, to decide on a hunt.
+    pub fn note(&mut self, call: &Call) {
+        let shapes = self.shapes(call);
+        if call.duration_ns < LARGE_NS
+            || shapes
+                .iter()
+                .any(|seen| seen.could_go_on_for(call.duration_ns))
+        {
+            return;
+        }
+        let largest = shapes
+            .iter()
+            .map(|seen| volume([seen.shape.m, seen.shape.n, seen.shape.k]))
+            .max();
+        let unmatched = &mut self.unmatched;
+        let elapsed_ns = call.start_ns.saturating_sub(unmatched.since_ns) as f64;
+        if unmatched.total_ns + call.weighted_ns() < HUNT_AFTER.1 * elapsed_ns {
+            *unmatched = Unmatched {
+                since_ns: call.start_ns,
+                ..Unmatched::default()
+            };
+        }
+        unmatched.count += 1;
+        unmatched.total_ns += call.weighted_ns();
+        if unmatched.count >= HUNT_AFTER.0
+            && unmatched.total_ns >= 100.0 * MILLISECOND as f64
+            && let Some(largest) = largest
+        {
+            self.wanted_volume = Some(2 * largest);
+            *unmatched = Unmatched::default();
+        }
+    }
+
+    /// The least volume of calls worth hunting for, once.
+    pub fn take_wanted_volume(&mut self) -> Option<u64> {
+        self.wanted_volume.take()
+    }
+
+    /// Gives `call` a shape if one fits. The time that it stands for stays the same.
+    pub fn infer(&self, call: &mut Call, random: &mut fastrand::Rng) {
+        let shapes = self.shapes(call);
+        let fitting = shapes
+            .iter()
+            .filter(|seen| seen.could_go_on_for(call.duration_ns));
+        let mut draw = random.f64() * fitting.clone().map(|seen| seen.count).sum::<f64>();
+        let chosen = fitting.clone().find(|seen| {
+            draw -= seen.count;
+            draw <= 0.0
+        });
+        let longest = || {
+            shapes
+                .iter()
+                .max_by(|a, b| a.mean_ns().total_cmp(&b.mean_ns()))
+                .filter(|_| call.duration_ns < LARGE_NS)
+        };
+        if let Some(like) = chosen.or_else(longest) {
+            let duration_ns = (like.mean_ns() as u64).max(1);
+            *call = Call {
+                shape: like.shape,
+                duration_ns,
+                weight: call.weighted_ns() / duration_ns as f64,
+                cut: Cut::Inferred,
+                ..*call
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(n: u64, duration_ns: u64) -> Call {
+        Call::new(
+            Shape::new(Routine::from_name("dgemm").unwrap(), b"NN", n, n, n),
+            0,
+            duration_ns,
+        )
+    }
+
+    #[test]
+    fn a_long_end_is_hunted_and_then_takes_the_large_shape() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut likeness = Likeness::default();
+        likeness.learn(&Call {
+            count: 10_000,
+            ..call(4, MILLISECOND)
+        });
+        let end = Call {
+            cut: Cut::Start,
+            weight: 10.0,
+            ..call(0, 5 * MILLISECOND)
+        };
+        let mut inferred = end;
+        likeness.infer(&mut inferred, &mut random);
+        assert_eq!(inferred, end);
+
+        (0..3).for_each(|_| likeness.note(&end));
+        assert_eq!(likeness.take_wanted_volume(), Some(128));
+        likeness.learn(&call(500, 10 * MILLISECOND));
+        likeness.infer(&mut inferred, &mut random);
+        assert_eq!(
+            inferred,
+            Call {
+                cut: Cut::Inferred,
+                weight: 5.0,
+                ..call(500, 10 * MILLISECOND)
+            }
+        );
+
+        let mut brief = Call {
+            duration_ns: 20 * MICROSECOND,
+            ..end
+        };
+        likeness.infer(&mut brief, &mut random);
+        assert_eq!(brief.shape.n, 4);
+    }
+}

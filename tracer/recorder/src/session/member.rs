@@ -1,0 +1,107 @@
+//! A followed process, from one `exec` to the next.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use gpu_offload_format::Process;
+
+use super::files::Mapped;
+use crate::clock::{self, Calendar};
+use crate::kernel::links::Link;
+use crate::target::mappings::FileId;
+use crate::target::process::{self, Status};
+
+/// How a process came to be followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    /// It was running already.
+    Found,
+    Forked,
+    /// It still runs in its parent's memory, where there is nothing of its own to probe.
+    Borrowing,
+    Executed,
+}
+
+pub struct Member {
+    pub pid: u32,
+    pub arrival: Arrival,
+    pub since_ns: u64,
+    /// Its place in the summary, once it is worth one.
+    pub listed: Option<u32>,
+    /// Its slot, once it has a BLAS library.
+    pub slot: Option<u16>,
+    /// What it has mapped. `None` is a file that cannot be read.
+    pub files: HashMap<FileId, Option<Rc<Mapped>>>,
+    /// The probes on its dynamic loader.
+    pub hooks: Link,
+    pub scanned_ns: u64,
+    /// Its CPU time when it arrived, and the latest reading.
+    cpu_from_ns: u64,
+    cpu_ns: u64,
+    /// The time and CPU time at which its use of CPUs was last worked out.
+    measured: (u64, u64),
+}
+
+impl Member {
+    pub fn new(pid: u32, arrival: Arrival, since_ns: u64) -> Self {
+        let is_new = matches!(arrival, Arrival::Forked | Arrival::Borrowing);
+        let cpu_ns = if is_new {
+            0
+        } else {
+            clock::process_cpu_ns(pid).unwrap_or(0)
+        };
+        Self {
+            pid,
+            arrival,
+            since_ns,
+            listed: None,
+            slot: None,
+            files: HashMap::new(),
+            hooks: Link::default(),
+            scanned_ns: 0,
+            cpu_from_ns: cpu_ns,
+            cpu_ns,
+            measured: (since_ns, cpu_ns),
+        }
+    }
+
+    /// Takes a reading of its CPU time since it began, and gives what that adds.
+    pub fn update_cpu(&mut self, reading_ns: Option<u64>) -> u64 {
+        let more_ns = reading_ns.unwrap_or(0).saturating_sub(self.cpu_ns);
+        self.cpu_ns += more_ns;
+        more_ns
+    }
+
+    /// How many CPUs it has kept busy since this was last asked.
+    pub fn busy_cpus(&mut self, now: u64) -> f64 {
+        let (then, cpu_then_ns) = std::mem::replace(&mut self.measured, (now, self.cpu_ns));
+        (self.cpu_ns - cpu_then_ns) as f64 / now.saturating_sub(then).max(1) as f64
+    }
+
+    pub fn describe(&self, calendar: Calendar, with_command_line: bool) -> Process {
+        let status = Status::of(self.pid);
+        let number = |field| status.as_ref().map_or(0, |status| status.number(field));
+        let mut described = Process {
+            pid: self.pid,
+            ppid: number("PPid"),
+            uid: number("Uid"),
+            threads: number("Threads"),
+            start_ns: calendar.unix_ns(self.since_ns),
+            forked: self.arrival == Arrival::Forked,
+            saw_start: self.arrival != Arrival::Found,
+            cpus: process::cpus(self.pid),
+            ..Process::default()
+        };
+        if let Some((identity, words)) = process::command(self.pid) {
+            described.set_identity(identity);
+            let line = words.iter().map(|word| word.to_string_lossy().into_owned());
+            described.command_line = with_command_line.then(|| line.collect());
+        }
+        described
+    }
+
+    pub fn update_times(&self, described: &mut Process, now: u64) {
+        described.wall_ns = now.saturating_sub(self.since_ns);
+        described.cpu_ns = self.cpu_ns - self.cpu_from_ns;
+    }
+}

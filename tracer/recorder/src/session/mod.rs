@@ -1,0 +1,257 @@
+//! One run of the tracer, from its targets to its finished file.
+
+mod files;
+pub mod ledger;
+mod likeness;
+mod member;
+mod recording;
+mod roster;
+mod samples;
+mod space;
+
+use std::io;
+use std::process::Child;
+use std::sync::Arc;
+
+use gpu_offload_common::Problem;
+use gpu_offload_format::{Source, Summary, Writer};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use self::ledger::Ledger;
+use self::recording::{Recording, TICK};
+use self::roster::Roster;
+use crate::clock::{self, Calendar};
+use crate::governor::Governor;
+use crate::kernel::Kernel;
+use crate::kernel::maps::Table;
+use crate::options::Options;
+use crate::output::{Draft, unwritable};
+use crate::pause::{self, Catchers};
+use crate::report::{self, StatusLine};
+use crate::target::cgroup::Cgroup;
+use crate::target::command::{self, Caller};
+use crate::target::process;
+
+fn lacking_resources(error: io::Error) -> Problem {
+    Problem::new(
+        format!("cannot start the recorder: {error}"),
+        "raise the limits on threads and open files",
+    )
+}
+
+pub fn run(options: &Options) -> Result<(), Problem> {
+    report::log_to_stderr(options.verbose);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.map_err(lacking_resources)?.block_on(trace(options))
+}
+
+async fn trace(options: &Options) -> Result<(), Problem> {
+    let listen = |kind| signal(kind).map_err(lacking_resources);
+    // SIGXFSZ is caught only so that a file size limit gives an error.
+    let mut stops = [
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::terminate())?,
+    ];
+    let _file_size = listen(SignalKind::from_raw(libc::SIGXFSZ))?;
+    // Suspended, the recorder could not rest hot probes. With a command, Ctrl-Z suspends both.
+    let _suspend = options
+        .command
+        .is_empty()
+        .then(|| listen(SignalKind::from_raw(libc::SIGTSTP)))
+        .transpose()?;
+
+    let pids = options
+        .pids
+        .iter()
+        .map(|&pid| process::resolve(pid))
+        .collect::<Result<Vec<_>, _>>()?;
+    let cgroup = options.cgroup.as_deref().map(Cgroup::open).transpose()?;
+    let caller = Caller::find();
+    crate::kernel::check_privileges()?;
+    let (draft, file) = Draft::create(&options.output, caller, options.command_lines)?;
+    let mut recording = prepare(options, file)?;
+
+    let mut child = None;
+    if !options.command.is_empty() {
+        let started = child.insert(command::start(
+            &options.command,
+            caller,
+            recording.roster.kernel.followed.descriptor(),
+        )?);
+        recording.roster.roots.insert(started.id());
+    }
+    // Only now, so that the command inherits neither.
+    clock::hurry();
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let linker = Arc::clone(&recording.roster.kernel.linker);
+    let outcome = async {
+        draft.publish()?;
+        adopt(&mut recording.roster, &pids, cgroup.as_ref());
+        report::announce(options, &recording.roster.ledger.writer.summary);
+        let followed = follow(options, &mut recording, &mut stops, cgroup.as_ref()).await;
+        followed.map_err(|error| cut_short(options, error))
+    };
+    let outcome = outcome.await;
+    let (open_calls, end_ns) = recording.detach();
+    let probes_left = linker.finish();
+    outcome?;
+    recording
+        .take_rest(&open_calls, end_ns)
+        .map_err(|error| cut_short(options, error))?;
+    let Ledger {
+        writer,
+        totals,
+        has_sampled,
+        ..
+    } = recording.roster.ledger;
+    let summary = writer.finish().map_err(|error| cut_short(options, error))?;
+    let ending = child.as_mut().map(Child::try_wait).and_then(Result::ok);
+    report::conclude(
+        options,
+        &report::Outcome {
+            summary,
+            totals,
+            has_sampled,
+            probes_left,
+            command: ending,
+        },
+    )
+}
+
+fn cut_short(options: &Options, error: io::Error) -> Problem {
+    let Problem { cause, cure } = unwritable(&options.output, error);
+    Problem::new(
+        format!("{cause}; it holds the trace up to a moment before"),
+        cure,
+    )
+}
+
+/// Loads the kernel program and starts the threads. Nothing is followed yet.
+fn prepare(options: &Options, file: std::fs::File) -> Result<Recording, Problem> {
+    let mut kernel = Kernel::load(options)?;
+    kernel.watch_processes()?;
+    if let Err(problem) = kernel.sample_cpus() {
+        log::warn!(
+            "{}, so time in BLAS outside the probed calls goes unseen",
+            problem.cause
+        );
+    }
+    let (alarms, resting) = (
+        kernel.take_ring("ALARMS")?,
+        kernel.take("RESTING", Table::new)?,
+    );
+    let governor = Governor::start(&kernel, options.max_overhead.0, alarms, resting)
+        .map_err(lacking_resources)?;
+    let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
+    let catchers = Catchers::start(
+        kernel.take_ring("NOTICES")?,
+        kernel.take("WAITS", Table::new)?,
+        sender,
+    )
+    .map_err(lacking_resources)?;
+    let events = kernel.take_ring("EVENTS")?;
+    // SAFETY: a ring buffer owns one descriptor for all its life, and this one is never replaced.
+    let events = unsafe { AsyncFd::register_with_interest(events, Interest::READABLE) };
+    let events = events.map_err(|error| lacking_resources(error.into()))?;
+    let may_pause = !options.no_pause && kernel.can_wait && pause::cpus().len() > 1;
+
+    let (calendar, start_ns) = (Calendar::new(), clock::now());
+    let summary = Summary {
+        source: if options.command.is_empty() {
+            Source::Attach
+        } else {
+            Source::Command
+        },
+        host: nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        start_ns: calendar.unix_ns(start_ns),
+        max_overhead: options.max_overhead.0,
+        ..Summary::default()
+    };
+    let writer = Writer::new(file, summary).map_err(|error| unwritable(&options.output, error))?;
+    let roster = Roster::new(
+        kernel,
+        governor,
+        Ledger::new(writer, calendar),
+        options.command_lines,
+    );
+    Ok(Recording::new(
+        roster,
+        events,
+        (catchers, changes),
+        may_pause,
+        start_ns,
+    ))
+}
+
+fn adopt(roster: &mut Roster, pids: &[u32], cgroup: Option<&Cgroup>) {
+    roster.roots.extend(pids);
+    pids.iter().for_each(|&pid| roster.adopt(pid, true));
+    // Children that are born from here on are the kernel program's to follow.
+    let mut others = if pids.is_empty() {
+        Vec::new()
+    } else {
+        process::descendants(pids)
+    };
+    if let Some(cgroup) = cgroup {
+        roster.kernel.follow_cgroup(&cgroup.folder);
+        others.extend(cgroup.members().unwrap_or_default());
+    }
+    others.into_iter().for_each(|pid| roster.adopt(pid, true));
+}
+
+/// Runs until something ends the trace. An error is one of writing.
+async fn follow(
+    options: &Options,
+    recording: &mut Recording,
+    [interrupt, terminate]: &mut [Signal; 2],
+    cgroup: Option<&Cgroup>,
+) -> io::Result<()> {
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let deadline = Instant::now() + options.duration.unwrap_or_default();
+    let mut diagnostics = options
+        .verbose
+        .then(|| recording.roster.kernel.take_log())
+        .flatten();
+    let mut status = StatusLine::new(options);
+    loop {
+        tokio::select! {
+            _ = interrupt.recv() => return Ok(()),
+            _ = terminate.recv() => return Ok(()),
+            () = sleep_until(deadline), if options.duration.is_some() => return Ok(()),
+            Some(change) = recording.changes.recv() => recording.change(change),
+            ready = recording.events.readable_mut() => {
+                // Cleared first, so that no wake-up is lost while the buffer is emptied.
+                ready?.clear_ready();
+                recording.take_events()?;
+            }
+            _ = ticks.tick() => {
+                if let Some(cgroup) = cgroup {
+                    let Some(pids) = cgroup.members() else { return Ok(()) };
+                    pids.into_iter().for_each(|pid| recording.roster.adopt(pid, false));
+                }
+                recording.tick()?;
+                diagnostics.iter_mut().for_each(aya_log::EbpfLogger::flush);
+                status.show(clock::now() - recording.start_ns, &recording.roster.ledger);
+            }
+        }
+        // What the targets leave behind is waited for only if it uses BLAS.
+        let Roster { roots, members, .. } = &recording.roster;
+        if cgroup.is_none()
+            && roots.is_empty()
+            && members.values().all(|member| member.slot.is_none())
+        {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What lies where in a process, and what that means for a call.
+
+use std::rc::Rc;
+
+use gpu_offload_ebpf::{Key, file_of};
+use gpu_offload_format::Reach;
+
+use super::files::Mapped;
+use crate::elf::names::Kind;
+use crate::kernel::layout::Convention;
+use crate::target::mappings::Mapping;
+
+/// A probed file.
+pub struct Attachment {
+    pub mapped: Rc<Mapped>,
+    /// Its place in the summary.
+    pub library: u32,
+    /// When its probes began to count.
+    pub since_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Space {
+    /// In order of address.
+    pub regions: Vec<(Mapping, Rc<Mapped>)>,
+    /// By the file's number in the process.
+    pub attachments: Vec<Attachment>,
+    pub executable: Option<(u64, u64)>,
+    pub privileged: bool,
+    pub julia: bool,
+}
+
+/// Where a call came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// A file with no BLAS in it, so the call is inside no other.
+    Program,
+    /// Code that is not BLAS, in a file that has some.
+    Beside,
+    /// BLAS itself.
+    Library,
+}
+
+impl Space {
+    /// The file at an address, and the offset in it.
+    pub fn at(&self, address: u64) -> Option<(&Rc<Mapped>, u64)> {
+        let (mapping, mapped) = self.regions[..self
+            .regions
+            .partition_point(|(m, _)| m.range.start <= address)]
+            .last()?;
+        mapping
+            .range
+            .contains(&address)
+            .then(|| (mapped, mapping.offset_of(address)))
+    }
+
+    pub fn attachment(&self, key: &Key) -> Option<&Attachment> {
+        self.attachments.get(file_of(key.function))
+    }
+
+    pub fn origin(&self, key: &Key) -> Origin {
+        match self.at(key.caller) {
+            Some((mapped, offset)) if mapped.image.is_inner_code(offset) => Origin::Library,
+            Some((mapped, _)) if mapped.image.functions.is_empty() && mapped.kind != Kind::Blas => {
+                Origin::Program
+            }
+            _ => Origin::Beside,
+        }
+    }
+
+    /// Whether a preloaded library would have been given the call.
+    pub fn reach(&self, key: &Key, callee: &Mapped, convention: Convention, depth: u8) -> Reach {
+        let function = callee
+            .image
+            .functions
+            .iter()
+            .find(|function| function.convention == convention);
+        let (exported, interposable) =
+            function.map_or((false, false), |f| (f.exported, f.interposable));
+        let caller = self.at(key.caller).map(|(mapped, _)| mapped);
+        match caller {
+            _ if !exported || Some(callee.inode) == self.executable => Reach::Static,
+            _ if self.julia => Reach::Julia,
+            _ if depth > 0 => Reach::Internal,
+            Some(caller) if caller.inode == callee.inode && !interposable => Reach::Internal,
+            Some(caller) if caller.kind == Kind::ForeignCaller => Reach::Direct,
+            _ if self.privileged => Reach::Privileged,
+            _ => Reach::Preload,
+        }
+    }
+}
