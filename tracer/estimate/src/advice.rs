@@ -1,6 +1,7 @@
 //! What else to try: where a GPU does not pay, and where the CPU is slower than it need be.
 
 use gpu_offload_common::Family;
+use gpu_offload_format::Source;
 
 use crate::estimate::Estimate;
 use crate::judgement::Case;
@@ -28,12 +29,20 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         .traces
         .iter()
         .any(|trace| !trace.summary.libraries.is_empty());
+    let preloaded = workload
+        .traces
+        .iter()
+        .any(|trace| trace.summary.source == Source::Measure);
     let best = estimate
         .levels
         .iter()
         .rev()
         .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
     Some(match case {
+        Case::NoCalls if preloaded => {
+            "No BLAS library was seen in use. But a preload cannot see one that is linked \
+             statically or opened by ctypes: `sudo gpu-offload-trace -- COMMAND` can."
+        }
         Case::NoCalls if has_blas => {
             "The program has a BLAS library but left its matrix routines unused. If it computes \
              in another phase, trace that; otherwise a profiler such as perf shows where the time goes."

@@ -1,5 +1,8 @@
 //! The estimate. Its field names are the keys of `gpu-offload estimate --json`.
 
+use std::collections::BTreeMap;
+use std::thread::ScopedJoinHandle;
+
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
 use gpu_offload_common::verdict::Kernel;
@@ -153,19 +156,10 @@ impl Estimate {
         let wall_s = workload.wall_s;
         let mut tally = Tally::new(&workload.kinds);
         let (outcome, predicted_range, levels) = std::thread::scope(|scope| {
-            let replay = &replay;
-            let at = |level| scope.spawn(move || replay.run(level, Luck::EXPECTED, |_, _| {}));
-            let others: Vec<_> = Level::all()
-                .map(|l| (l, (l != level).then(|| at(l))))
-                .collect();
+            let levels = scope.spawn(|| LevelEstimate::all(&replay, wall_s));
             let outcome = replay.run(level, Luck::EXPECTED, |call, fate| tally.add(call, fate));
-            let levels = others.into_iter().map(|(level, other)| {
-                let other = other.map(|thread| thread.join().expect("a replay does not panic"));
-                LevelEstimate::new(level, wall_s, other.as_ref().unwrap_or(&outcome).wall_s)
-            });
-            let levels = levels.collect();
-            let range = Range::new(workload, replay, level, &gpu, &outcome);
-            (outcome, range, levels)
+            let range = Range::new(workload, &replay, level, &gpu, &outcome);
+            (outcome, range, joined(levels))
         });
 
         let routines = tally.rows();
@@ -213,7 +207,7 @@ impl Estimate {
             gpu,
         };
 
-        let best_gain_s = replay.gains(level).into_iter().fold(0.0, f64::max);
+        let best_gain_s = replay.gains(level).fold(0.0, f64::max);
         let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s);
         (estimate.pays, estimate.conclusive) = (case == Case::Pays, case != Case::Unexplained);
         estimate.reason = reason;
@@ -287,15 +281,33 @@ impl Range {
 }
 
 impl LevelEstimate {
-    fn new(level: Level, wall_s: f64, predicted_wall_s: f64) -> Self {
-        let (saved_s, speedup) = (wall_s - predicted_wall_s, speedup(wall_s, predicted_wall_s));
-        Self {
-            level: level.get(),
-            predicted_wall_s,
-            saved_s,
-            speedup,
-        }
+    fn all(replay: &Replay, wall_s: f64) -> Vec<Self> {
+        let distinct = Level::all().filter(|&level| replay.lowest_alike(level) == level);
+        let predicted_s: BTreeMap<_, _> = std::thread::scope(|scope| {
+            let run = |level| (level, replay.run(level, Luck::EXPECTED, |_, _| {}).wall_s);
+            let threads: Vec<_> = distinct
+                .map(|level| scope.spawn(move || run(level)))
+                .collect();
+            threads.into_iter().map(joined).collect()
+        });
+        let at = |level: Level| {
+            let predicted_wall_s = predicted_s[&replay.lowest_alike(level)];
+            let (saved_s, speedup) = (wall_s - predicted_wall_s, speedup(wall_s, predicted_wall_s));
+            Self {
+                level: level.get(),
+                predicted_wall_s,
+                saved_s,
+                speedup,
+            }
+        };
+        Level::all().map(at).collect()
     }
+}
+
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 impl Comparison {

@@ -1,16 +1,18 @@
 //! Reading columns in batches, whatever types a rewriting tool has given them.
 
-use std::collections::HashMap;
 use std::fs::File;
+use std::panic::resume_unwind;
+use std::sync::mpsc::{self, SyncSender};
 
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::{ByteArray, DataType};
+use parquet::data_type::{DataType, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use crate::columns::{Column, Value};
+use crate::texts::Texts;
 
 const BATCH_ROWS: usize = 4096;
 /// Stands for a null, and for every value of an absent column.
@@ -18,7 +20,7 @@ const NULL: i64 = i64::MIN;
 
 /// Why rows could not be read.
 pub(crate) enum Fault {
-    Parquet(ParquetError),
+    Parquet(Box<ParquetError>),
     /// The column has a type that cannot hold its values.
     Type(Column),
     /// The column has a null, or a value out of its range.
@@ -28,7 +30,7 @@ pub(crate) enum Fault {
 
 impl From<ParquetError> for Fault {
     fn from(error: ParquetError) -> Self {
-        Self::Parquet(error)
+        Self::Parquet(Box::new(error))
     }
 }
 
@@ -36,10 +38,11 @@ impl From<ParquetError> for Fault {
 pub(crate) struct Batch {
     pub rows: usize,
     cells: Vec<Vec<i64>>,
-    texts: Vec<Texts>,
+    texts: Vec<Vec<String>>,
 }
 
 impl Batch {
+    #[inline]
     fn cell(&self, column: Column, row: usize) -> Option<i64> {
         self.cells[column as usize]
             .get(row)
@@ -47,6 +50,7 @@ impl Batch {
             .filter(|&cell| cell != NULL)
     }
 
+    #[inline]
     pub fn optional<T: TryFrom<i64>>(
         &self,
         column: Column,
@@ -58,6 +62,7 @@ impl Batch {
             .map_err(|_| Fault::Value(column))
     }
 
+    #[inline]
     pub fn or_zero<T: TryFrom<i64> + Default>(
         &self,
         column: Column,
@@ -66,23 +71,26 @@ impl Batch {
         Ok(self.optional(column, row)?.unwrap_or_default())
     }
 
+    #[inline]
     pub fn required<T: TryFrom<i64>>(&self, column: Column, row: usize) -> Result<T, Fault> {
         self.optional(column, row)?.ok_or(Fault::Value(column))
     }
 
+    #[inline]
     pub fn float(&self, column: Column, row: usize) -> Option<f64> {
         self.cell(column, row)
             .map(|bits| f64::from_bits(bits as u64))
     }
 
     /// The number of a text cell's value. The empty text, and a null, have number 0.
+    #[inline]
     pub fn text_number(&self, column: Column, row: usize) -> usize {
         self.cell(column, row).unwrap_or(0) as usize
     }
 
     /// The distinct values of a text column in this batch and those before, by number.
     pub fn texts(&self, column: Column) -> &[String] {
-        &self.texts[column as usize].values
+        &self.texts[column as usize]
     }
 
     pub fn text(&self, column: Column, row: usize) -> &str {
@@ -98,36 +106,88 @@ pub(crate) fn find(file: &SerializedFileReader<File>, column: Column) -> Option<
         .position(|leaf| leaf.path().parts() == [column.name()] && leaf.max_rep_level() == 0)
 }
 
-/// Hands `each` all rows of those `columns` that the file has.
+/// Hands `each` all rows of those `columns` that the file has. Another thread decodes ahead.
 pub(crate) fn scan(
     file: &SerializedFileReader<File>,
     columns: &[Column],
     mut each: impl FnMut(&Batch) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let schema = file.metadata().file_metadata().schema_descr();
-    let present: Vec<_> = columns
-        .iter()
-        .filter_map(|&c| Some((c, find(file, c)?)))
-        .collect();
     let mut batch = Batch {
         rows: 0,
         cells: vec![Vec::new(); Column::ALL.len()],
-        texts: Column::ALL.iter().map(|_| Texts::new()).collect(),
+        texts: vec![vec![String::new()]; Column::ALL.len()],
     };
-    for index in 0..file.num_row_groups() {
-        let group = file.get_row_group(index)?;
-        let readers = present
-            .iter()
-            .map(|&(_, place)| group.get_column_reader(place));
-        let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
-        let mut left = usize::try_from(group.metadata().num_rows()).unwrap_or(0);
-        while left > 0 {
-            batch.rows = left.min(BATCH_ROWS);
-            left -= batch.rows;
-            for (&(column, place), reader) in present.iter().zip(&mut readers) {
-                read_column(reader, &schema.columns()[place], column, &mut batch)?;
+    std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(8);
+        let decoder = scope.spawn(move || decode(file, columns, &sender));
+        for (rows, decoded) in receiver {
+            batch.rows = rows;
+            for (column, cells, fresh_texts) in decoded {
+                batch.cells[column as usize] = cells;
+                batch.texts[column as usize].extend(fresh_texts);
             }
             each(&batch)?;
+        }
+        decoder.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+/// A number of rows, and for each column their cells and the texts that first occur in them.
+type Decoded = (usize, Vec<(Column, Vec<i64>, Vec<String>)>);
+
+enum Source {
+    Values(ColumnReader),
+    TextNumbers(ColumnReaderImpl<Int64Type>),
+}
+
+fn decode(
+    file: &SerializedFileReader<File>,
+    columns: &[Column],
+    out: &SyncSender<Decoded>,
+) -> Result<(), Fault> {
+    let schema = file.metadata().file_metadata().schema_descr();
+    let present = columns
+        .iter()
+        .filter_map(|&c| Some((c, find(file, c)?, Texts::default())));
+    let mut present: Vec<_> = present.collect();
+    for index in 0..file.num_row_groups() {
+        let group = file.get_row_group(index)?;
+        let mut sources = Vec::new();
+        for (column, place, texts) in &mut present {
+            let is_text = matches!(column.value(), Value::Text(_));
+            sources.push(
+                match if is_text {
+                    texts.numbered(&*group, *place)?
+                } else {
+                    None
+                } {
+                    Some(numbers) => Source::TextNumbers(numbers),
+                    None => Source::Values(group.get_column_reader(*place)?),
+                },
+            );
+        }
+        let mut left = usize::try_from(group.metadata().num_rows()).unwrap_or(0);
+        while left > 0 {
+            let rows = left.min(BATCH_ROWS);
+            left -= rows;
+            let mut decoded = Vec::new();
+            for ((column, place, texts), source) in present.iter_mut().zip(&mut sources) {
+                let (mut cells, leaf) = (Vec::new(), &schema.columns()[*place]);
+                let mut into = Cells {
+                    cells: &mut cells,
+                    rows,
+                    leaf,
+                };
+                match source {
+                    Source::TextNumbers(reader) => into.fill(reader, |&number| number)?,
+                    Source::Values(reader) => read_column(reader, *column, texts, into)?,
+                }
+                decoded.push((*column, cells, std::mem::take(&mut texts.fresh)));
+            }
+            // A receiver that has left has a fault of its own to report.
+            if out.send((rows, decoded)).is_err() {
+                return Ok(());
+            }
         }
     }
     Ok(())
@@ -135,15 +195,11 @@ pub(crate) fn scan(
 
 fn read_column(
     reader: &mut ColumnReader,
-    leaf: &ColumnDescriptor,
     column: Column,
-    batch: &mut Batch,
+    texts: &mut Texts,
+    mut out: Cells,
 ) -> Result<(), Fault> {
-    let mut out = Cells {
-        cells: &mut batch.cells[column as usize],
-        rows: batch.rows,
-        leaf,
-    };
+    let leaf = out.leaf;
     let value = column.value();
     let scale = if matches!(value, Value::Time(_)) {
         nanoseconds_per_tick(leaf)
@@ -161,9 +217,7 @@ fn read_column(
     };
     match (reader, value) {
         (ColumnReader::ByteArrayColumnReader(reader), Value::Text(_)) => {
-            let texts = &mut batch.texts[column as usize];
-            texts.seen_at.fill(Default::default());
-            out.fill(reader, |text| texts.number(text))
+            out.fill(reader, |text| texts.number(text.data()))
         }
         // A column of nothing but nulls loses its type on the way through some tools.
         (ColumnReader::Int32ColumnReader(reader), Value::Text(_)) => {
@@ -223,7 +277,6 @@ impl Cells<'_> {
         }
         let complete = values.len() == rows;
         let mut values = values.iter().map(convert);
-        self.cells.clear();
         if complete {
             self.cells.extend(values);
         } else {
@@ -237,41 +290,5 @@ impl Cells<'_> {
             self.cells.extend(levels.iter().map(cell));
         }
         Ok(())
-    }
-}
-
-/// Numbers the distinct values of a column.
-struct Texts {
-    values: Vec<String>,
-    numbers: HashMap<Vec<u8>, i64>,
-    /// Values from one dictionary entry share an address, which saves hashing them. An address
-    /// means nothing beyond its batch.
-    seen_at: [((usize, usize), i64); 251],
-}
-
-impl Texts {
-    fn new() -> Self {
-        Self {
-            values: vec![String::new()],
-            numbers: HashMap::from([(Vec::new(), 0)]),
-            seen_at: [Default::default(); _],
-        }
-    }
-
-    fn number(&mut self, text: &ByteArray) -> i64 {
-        let bytes = text.data();
-        let place = (bytes.as_ptr().addr(), bytes.len());
-        let slot = &mut self.seen_at[place.0 % self.seen_at.len()];
-        if slot.0 != place {
-            let number = self.numbers.get(bytes).copied().unwrap_or_else(|| {
-                let number = self.values.len() as i64;
-                self.values
-                    .push(String::from_utf8_lossy(bytes).into_owned());
-                self.numbers.insert(bytes.to_vec(), number);
-                number
-            });
-            *slot = (place, number);
-        }
-        slot.1
     }
 }

@@ -14,6 +14,7 @@ mod read;
 mod recover;
 mod summary;
 mod tail;
+mod texts;
 mod write;
 
 pub use call::{Call, Cut, Reach};

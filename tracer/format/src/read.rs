@@ -153,6 +153,7 @@ impl Meanings {
         });
     }
 
+    #[inline]
     fn call(&self, batch: &Batch, row: usize, process: u32) -> Result<Option<Call>, Fault> {
         let number = |column| batch.text_number(column, row);
         let Some(routine) = self.routines[number(Column::Routine)] else {

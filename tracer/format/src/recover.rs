@@ -1,9 +1,9 @@
 //! Rebuilding the summary of a trace that another tool has rewritten.
 
-use std::collections::HashMap;
 use std::fs::File;
 
 use parquet::file::reader::SerializedFileReader;
+use rustc_hash::FxHashMap;
 
 use crate::columns::Column::{self, *};
 use crate::decode::{Batch, Fault, scan};
@@ -17,13 +17,13 @@ const COLUMNS: &[Column] = &[
 
 /// Finds the process of a row.
 pub(crate) struct Processes {
-    by_start: HashMap<(u32, Option<i64>), u32>,
+    by_start: FxHashMap<(u32, Option<i64>), u32>,
     last: Option<((u32, Option<i64>), u32)>,
 }
 
 impl Processes {
     pub fn of(summary: &Summary) -> Self {
-        let mut by_start = HashMap::new();
+        let mut by_start = FxHashMap::default();
         for (process, place) in summary.processes.iter().zip(0..) {
             by_start.insert(
                 (process.pid, Some(process.start_ns.div_euclid(1000))),
@@ -37,6 +37,7 @@ impl Processes {
         }
     }
 
+    #[inline]
     fn key(batch: &Batch, row: usize) -> Result<(u32, Option<i64>), Fault> {
         let start_ns: Option<i64> = batch.optional(ProcessStart, row)?;
         Ok((
@@ -45,6 +46,7 @@ impl Processes {
         ))
     }
 
+    #[inline]
     pub fn find(&mut self, batch: &Batch, row: usize) -> Result<Option<u32>, Fault> {
         let key = Self::key(batch, row)?;
         if self.last.is_none_or(|(last, _)| last != key) {

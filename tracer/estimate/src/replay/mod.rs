@@ -15,14 +15,18 @@ use gpu_offload_format::Cut;
 use crate::workload::{Call, Workload};
 use clock::Clock;
 use guest::Guest;
+use warm::Gains;
 
 /// A workload priced on one GPU.
 pub(crate) struct Replay<'a> {
     workload: &'a Workload,
     model: Arc<Model>,
-    /// By kind; `None` for those that the router would never see.
-    prices: Vec<Option<Result<Price, Reason>>>,
+    prices: Prices,
+    gains: Gains,
 }
+
+/// By kind; `None` for those that the router would never see.
+type Prices = Vec<Option<Result<Price, Reason>>>;
 
 #[derive(Clone, Copy)]
 struct Price {
@@ -100,9 +104,11 @@ impl<'a> Replay<'a> {
             kind.is_routable()
                 .then(|| Candidate::weigh(&model, &kind.shape).map(price))
         });
+        let prices = prices.collect();
         Self {
             workload,
-            prices: prices.collect(),
+            gains: Gains::new(workload, &prices),
+            prices,
             model,
         }
     }
@@ -185,7 +191,7 @@ impl<'a> Replay<'a> {
     }
 
     /// A row's fate, and the one-off costs that the router charges it.
-    #[inline]
+    #[inline(always)]
     fn route(
         &self,
         call: &Call,

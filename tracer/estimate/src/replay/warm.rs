@@ -1,25 +1,52 @@
-//! Which programs of a job should start the GPU ahead of their first large call.
+//! What processes stand to gain at each level, and so which should start the GPU ahead.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_offload_common::policy::Level;
 
-use super::Replay;
+use super::{Prices, Replay};
+use crate::workload::Workload;
 
-impl Replay<'_> {
-    /// What each process would save on a GPU that costs nothing to start and is its alone.
-    pub fn gains(&self, level: Level) -> Vec<f64> {
-        let mut gains = vec![0.0; self.workload.processes.len()];
-        for call in self.workload.calls.iter().filter(|call| call.count > 0.0) {
-            if let Some(Ok(price)) = &self.prices[call.kind as usize] {
+/// For each process and level, the saving on the calls that this level is the first to accept.
+/// A level accepts all that a lower one does.
+pub(super) struct Gains(Vec<[f64; 10]>);
+
+impl Gains {
+    pub fn new(workload: &Workload, prices: &Prices) -> Self {
+        let mut gains = vec![[0.0; 10]; workload.processes.len()];
+        for call in workload.calls.iter().filter(|call| call.count > 0.0) {
+            if let Some(Ok(price)) = &prices[call.kind as usize] {
                 let ((cpu_s, calls), gpu_s) = (price.measure(call), price.candidate.times.gpu_s);
-                if level.accepts(cpu_s, gpu_s) {
-                    let process = self.workload.threads[call.thread as usize].process;
-                    gains[process] += calls * (cpu_s - gpu_s);
+                if let Some(least) = Level::all().position(|level| level.accepts(cpu_s, gpu_s)) {
+                    let process = workload.threads[call.thread as usize].process;
+                    gains[process][least] += calls * (cpu_s - gpu_s);
                 }
             }
         }
-        gains
+        Self(gains)
+    }
+}
+
+impl Replay<'_> {
+    /// What each process would save on a GPU that costs nothing to start and is its alone.
+    pub fn gains(&self, level: Level) -> impl Iterator<Item = f64> {
+        self.gains
+            .0
+            .iter()
+            .map(move |gains| gains[..level.get().into()].iter().sum())
+    }
+
+    /// The lowest level that accepts the same calls as `level`, and so has the same outcome.
+    pub fn lowest_alike(&self, level: Level) -> Level {
+        let adds = |level: &Level| {
+            self.gains
+                .0
+                .iter()
+                .any(|gains| gains[usize::from(level.get()) - 1] > 0.0)
+        };
+        let candidates =
+            Level::all().filter(|lower| *lower <= level && (lower.get() == 1 || adds(lower)));
+        candidates.last().unwrap_or(level)
     }
 
     /// The programs whose processes together gain more than their start-ups cost. One whose forks
