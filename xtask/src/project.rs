@@ -58,7 +58,7 @@ impl Project {
         // The tracer hands its command and its output to the user who called sudo, who cannot
         // enter root's temporary folders.
         let env = env.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]);
-        let kept = ["PATH", "GPU_OFFLOAD_NO_SKIP"]
+        let kept = ["PATH", "CHROMIUM", "GPU_OFFLOAD_NO_SKIP"]
             .into_iter()
             .filter_map(|name| Some(format!("{name}={}", self.shell.var(name).ok()?)));
         env.args(kept)

@@ -34,7 +34,7 @@ impl Need {
         const PYTHON: &[&str] = &["python3", "python3-venv"];
         const BLAS: &[&str] = &["libopenblas-dev", "gfortran"];
         const SUITES: &[&str] = &["libblas-test", "liblapack-test"];
-        const OTHER_BLAS: &[&str] = &["libblas3", "liblapack3", "libblis4-openmp"];
+        const OTHER_BLAS: &[&str] = &["libblas-dev", "liblapack3", "libblis4-openmp"];
         const PROGRAMS: &[&str] = &["r-base-core", "octave", "liblapacke-dev"];
         let groups: &[&[&str]] = match self {
             Need::Build => &[],
@@ -76,6 +76,14 @@ fn packages(project: &Project, need: Need) -> Result<()> {
         pip_environment(project, "numpy1")?;
     } else {
         eprintln!("NumPy 1.26 has no wheels for Python above 3.12: its tests will be skipped");
+    }
+    // Ubuntu's package only installs a snap, which cannot read the tests' temporary folders.
+    if project
+        .shell
+        .read_file("/etc/os-release")
+        .is_ok_and(|os| os.contains("\nID=debian"))
+    {
+        debian(project, &["chromium"])?;
     }
     for (name, specs) in CONDA {
         conda_environment(project, name, specs)?;

@@ -1,0 +1,147 @@
+"""Rewritten traces still open; damaged traces and profiles get a cause and a cure."""
+
+import json
+import random
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pytest import approx
+
+from estimate.synthetic import call, estimate, write_profile, write_trace
+from support import assert_problem, binary, run
+
+CONTRACT = ["start", "duration_ns", "count", "pid", "tid", "routine", "m", "n", "k", "depth"]
+
+
+@pytest.fixture
+def trace():
+    return write_trace([call(2, 3), call(5.5, 0.1, size=8, count=1000), call(6, 3)], wall=10)
+
+
+def attempt(*arguments):
+    return run(binary("gpu-offload"), "estimate", *arguments, check=False)
+
+
+def with_pandas(source, target):
+    frame = pd.read_parquet(source).astype({"routine": "category", "n": float})
+    frame[frame.n > 100].iloc[::-1].to_parquet(target)
+
+
+def with_pyarrow(source, target):
+    pq.write_table(pq.read_table(source, filters=[("n", ">", 100)]), target, compression="none")
+
+
+def with_duckdb(source, target):
+    duckdb.sql(f"COPY (SELECT * FROM '{source}' WHERE n > 100) TO '{target}' (FORMAT parquet)")
+
+
+@pytest.mark.parametrize("rewrite", [with_pandas, with_pyarrow, with_duckdb])
+def test_a_filtered_trace_gives_the_same_prediction(trace, rewrite):
+    rewrite(trace, "large.parquet")
+    result = estimate("large.parquet")
+    assert result["predicted_wall_s"] == approx(estimate(trace)["predicted_wall_s"])
+    assert [row["calls"] for row in result["routines"]] == [2]
+
+
+def test_the_contracts_columns_are_enough(trace):
+    pq.write_table(pq.read_table(trace, columns=CONTRACT), "bare.parquet")
+    result = estimate("bare.parquet")
+    assert result["pays"] is True
+    assert result["wall_s"] == approx(7)
+    assert any("flags" in note for note in result["notes"])
+
+
+def test_a_trace_with_no_rows_has_nothing_to_offload(trace):
+    pq.write_table(pq.read_table(trace).slice(0, 0), "none.parquet")
+    result = estimate("none.parquet", "--html", "page.html")
+    assert (result["pays"], result["speedup"], len(result["levels"])) == (False, 1, 10)
+    assert "no matrix routine" in result["reason"]
+
+
+def test_unknown_routines_and_lost_calls_are_noted():
+    rows = [call(2, 3), call(6, 3, routine="dfuture")]
+    notes = " ".join(estimate(write_trace(rows, wall=10, trace_lost_calls=1234))["notes"])
+    assert "does not know are not counted: 1." in notes
+    assert "lost while recording are not counted: 1,234." in notes
+
+
+def test_a_missing_column_is_named(trace):
+    pq.write_table(pq.read_table(trace).drop_columns(["duration_ns"]), "less.parquet")
+    assert_problem(attempt("less.parquet"), "duration_ns", "keep")
+
+
+def test_files_that_are_no_trace(trace):
+    Path("empty").touch()
+    Path("cut").write_bytes(trace.read_bytes()[:-100])
+    Path("text").write_text("start,duration_ns\n")
+    Path("folder").mkdir()
+    pq.write_table(pa.table({"price": [1.0]}), "foreign")
+    write_trace([call(2, 6)], wall=10, path="newer", format_version=2)
+    for name, cause in [
+        ("absent", "No such file"),
+        ("empty", "is empty"),
+        ("cut", "cut off"),
+        ("text", "not a Parquet file"),
+        ("folder", "no .parquet file"),
+        ("foreign", "not a trace"),
+        ("newer", "version 2"),
+    ]:
+        result = attempt(trace, name)
+        assert_problem(result, cause)
+        assert name in result.stderr
+        assert result.stdout == ""
+
+
+def test_damaged_bytes_never_panic(trace):
+    generator, whole, profile = random.Random(6), trace.read_bytes(), write_profile()
+    refused = 0
+    for _ in range(150):
+        damaged = bytearray(whole)
+        for _ in range(3):
+            damaged[generator.randrange(len(damaged))] = generator.randrange(256)
+        trace.write_bytes(damaged)
+        result = attempt(trace, "--gpu", profile, "--json", "--html", "page.html")
+        if result.returncode == 0:
+            assert json.loads(result.stdout)["predicted_wall_s"] >= 0
+        else:
+            assert_problem(result, str(trace))
+            assert len(result.stderr.splitlines()) == 2
+            refused += 1
+    assert refused > 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"format_version": 2}, "version 2"),
+        ({"curves": []}, "no curves"),
+        ({"slower": -1}, "not positive"),
+        ({"startup_s": "soon"}, "not a whole profile"),
+    ],
+)
+def test_a_damaged_profile(trace, home, fields, cause):
+    assert_problem(attempt(trace, "--gpu", write_profile(**fields)), cause)
+    write_profile(home / "profile.json", **fields)
+    assert_problem(attempt(trace), cause)
+
+
+def test_an_unknown_gpu_lists_the_known_ones(trace):
+    assert_problem(attempt(trace, "--gpu", "voodoo2"), "voodoo2", "h200")
+
+
+@pytest.mark.parametrize("level", ["0", "11", "high"])
+def test_a_level_out_of_range(trace, level):
+    result = attempt(trace, "--level", level)
+    assert result.returncode == 2
+    assert "from 1 to 10" in result.stderr
+
+
+def test_the_page_is_never_written_over_a_trace(trace):
+    before = trace.read_bytes()
+    assert_problem(attempt("--html", trace, trace), "over the trace")
+    assert trace.read_bytes() == before
+    assert_problem(attempt(trace, "--html", "absent/page.html"), "cannot write")

@@ -1,0 +1,76 @@
+"""`status`, `doctor`, and the commands that are handed to the injector."""
+
+import json
+import shutil
+
+import pytest
+
+from estimate.synthetic import write_profile
+from support import assert_problem, binary, has_gpu, run
+
+
+def front(*arguments, **options):
+    return run(binary("gpu-offload"), *arguments, **options)
+
+
+def test_status_gives_the_order_from_which_the_gpu_wins(home):
+    write_profile(home / "profile.json")
+    status = json.loads(front("status", "--json").stdout)
+    assert (status["profile"]["source"], status["stale"]) == ("calibration", None)
+    # The synthetic curves cross at n = 369, and orders are tried 9% apart.
+    assert [entry["routine"] for entry in status["break_even"]] == ["dgemm", "dsyevd"]
+    assert all(369 <= entry["from_n"] <= 403 for entry in status["break_even"])
+    strict = json.loads(front("status", "--json", "--level", "1").stdout)["break_even"]
+    assert 2000 < strict[0]["from_n"] < 2400
+
+
+def test_status_says_never():
+    output = front("status", "--gpu", write_profile(slower=1000)).stdout
+    assert ["gemm", "-", "never", "-", "-"] in [line.split() for line in output.splitlines()]
+
+
+def test_status_says_when_the_machine_is_uncalibrated_or_has_changed(home):
+    assert "not calibrated" in front("status").stdout
+    write_profile(home / "profile.json", machine={"threads": 9999})
+    assert "stale: the number of usable cores was 9999" in front("status").stdout
+
+
+@pytest.mark.root
+def test_doctor_tries_tracing_estimating_and_offloading():
+    result = front("doctor", "--json", check=False)
+    checks = json.loads(result.stdout)["checks"]
+    assert {check["needed_for"] for check in checks} == {"tracing", "estimating", "offloading"}
+    failed = [check for check in checks if not check["ok"]]
+    assert {check["needed_for"] for check in failed} == (set() if has_gpu() else {"offloading"})
+    assert all(check["cure"] for check in failed)
+    assert result.returncode == (1 if failed else 0)
+
+
+def test_doctor_gives_the_cure_for_a_damaged_profile(home):
+    (home / "profile.json").write_text("{")
+    result = front("doctor", check=False)
+    assert result.returncode == 1
+    assert "estimating: not ready" in result.stdout
+    assert "fix: make a new one with `gpu-offload calibrate`" in result.stdout
+
+
+def test_run_passes_on_arguments_streams_and_status():
+    script = 'cat; printf "[%s]" "$@"; exit 7'
+    words = ["--level", "3", "--", "sh", "-c", script, "sh", "--help", "--", ""]
+    result = front("run", *words, input="in ", check=False)
+    assert (result.stdout, result.returncode) == ("in [--help][--][]", 7)
+    assert "--force" in front("run", "--help").stdout
+
+
+@pytest.mark.parametrize("trap", ["trap '' PIPE;", ""])
+def test_run_leaves_ignored_signals_as_they_were(trap):
+    show = ["grep", "SigIgn", "/proc/self/status"]
+    shell = ["sh", "-c", f'{trap} exec "$@"', "sh"]
+    assert run(*shell, binary("gpu-offload"), "run", *show).stdout == run(*shell, *show).stdout
+
+
+def test_a_missing_sibling_is_named(tmp_path):
+    alone = shutil.copy(binary("gpu-offload"), tmp_path)
+    options = {"env": {"PATH": "/usr/bin:/bin"}, "check": False}
+    assert_problem(run(alone, "run", "true", **options), "gpu-offload-inject", "same folder")
+    assert "cannot start gpu-offload-trace" in run(alone, "doctor", **options).stdout

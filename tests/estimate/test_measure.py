@@ -1,0 +1,127 @@
+"""`gpu-offload measure` writes the tracer's trace, with no root and no GPU."""
+
+import json
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from estimate.synthetic import estimate, write_profile
+from support import PROGRAMS, assert_problem, binary, compile_program, read_until, run
+
+SAMPLE = [sys.executable, PROGRAMS / "sample.py", 300]
+MIXED = """
+import os, threading, numpy as np
+def work():
+    for n in [4] * 500 + [400] * 2:
+        np.ones((n, n)) @ np.ones((n, n))
+    np.linalg.eigh(np.eye(50))
+thread = threading.Thread(target=work)
+thread.start()
+thread.join()
+if os.fork() == 0:
+    work()
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.fixture(autouse=True)
+def temporary_folder(tmp_path_factory, monkeypatch):
+    """However a test's command ends, `measure` leaves no file of its own behind."""
+    folder = tmp_path_factory.mktemp("tmp")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    yield
+    assert [*folder.glob("gpu-offload-events-*"), *Path().glob(".tmp*")] == []
+
+
+def measure(*arguments, **options):
+    return run(binary("gpu-offload"), "measure", *arguments, **options)
+
+
+def outermost(path="trace.parquet"):
+    counts = Counter()
+    for row in pq.read_table(path, filters=[("depth", "=", 0)]).to_pylist():
+        counts[row["routine"], row["flags"], row["m"], row["n"], row["k"]] += row["count"]
+    return counts
+
+
+def test_it_writes_a_trace_and_gives_the_verdict_on_standard_error(home):
+    write_profile(home / "profile.json", startup_s=1000)
+    result = measure(*SAMPLE)
+    assert result.stdout == run(*SAMPLE).stdout
+    assert result.stderr.strip().startswith("A GPU does not pay")
+    assert {key[0]: count for key, count in outermost().items()} == {
+        "dsyrk": 1,
+        "dsyevd": 1,
+        "dgesv": 1,
+    }
+    (verdict,) = (home / "verdicts").iterdir()
+    assert json.loads(verdict.read_text())["pays"] is False
+    assert 0 < estimate("trace.parquet")["calls_s"] < estimate("trace.parquet")["wall_s"]
+
+
+@pytest.mark.root
+def test_its_counts_and_its_command_agree_with_the_tracers():
+    command = [sys.executable, "-c", MIXED]
+    measure("-o", "shim.parquet", *command)
+    run(binary("gpu-offload-trace"), "--max-overhead", "off", "--", *command)
+    assert outermost("shim.parquet") == outermost()
+    assert outermost()["dgemm", "NN", 4, 4, 4] == 1000
+    hashes = [pq.read_table(name)["command_hash"] for name in ("shim.parquet", "trace.parquet")]
+    assert hashes[0].unique() == hashes[1].unique()
+
+
+def test_the_verdict_is_for_the_command_as_typed(home):
+    """A wrapper's two Python processes make one verdict, which is not that of either alone."""
+    line = " ".join(map(str, SAMPLE))
+    measure("sh", "-c", f"{line}; {line}")
+    assert set(outermost().values()) == {2}
+    (verdict,) = (home / "verdicts").iterdir()
+    assert verdict.stem not in pq.read_table("trace.parquet")["command_hash"].to_pylist()
+
+
+def test_streams_arguments_and_status_are_the_commands():
+    script = 'cat; printf "[%s]" "$@"; exit 7'
+    result = measure("sh", "-c", script, "sh", "-o", "--", "", input="in ", check=False)
+    assert (result.stdout, result.returncode) == ("in [-o][--][]", 7)
+    assert "No BLAS library" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_command_that_is_stopped_still_leaves_its_trace(children, number):
+    script = "import numpy as np; np.linalg.solve(np.eye(99), np.eye(99)); print('ready'); input()"
+    child = children.start(binary("gpu-offload"), "measure", sys.executable, "-uc", script)
+    read_until(child.stdout, "ready")
+    child.send_signal(number)
+    assert child.wait(60) == -number
+    assert outermost() == {("dgesv", "", 0, 99, 99): 1}
+
+
+def test_a_static_program_is_not_reported_as_free_of_blas(tmp_path, home):
+    (tmp_path / "empty.c").write_text("int main(void) { return 0; }")
+    result = measure(compile_program(tmp_path / "empty.c", "-static"), check=False)
+    assert_problem(result, "cannot measure", "gpu-offload-trace")
+    assert not (home / "verdicts").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-o", "absent/trace.parquet"], "cannot write absent/trace.parquet"),
+        (["-o", "."], "not a regular file"),
+        (["--gpu", "voodoo2"], "voodoo2"),
+    ],
+)
+def test_mistakes_are_found_before_the_command_runs(options, cause):
+    assert_problem(measure(*options, "touch", "ran", check=False), cause)
+    assert not Path("ran").exists()
+
+
+def test_a_missing_command_leaves_an_earlier_trace_alone():
+    Path("trace.parquet").write_text("earlier")
+    assert_problem(measure("no-such-command", check=False), "no-such-command")
+    assert Path("trace.parquet").read_text() == "earlier"

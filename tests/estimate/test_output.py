@@ -1,0 +1,129 @@
+"""What people read: the verdict, the advice, comparisons, and what is stored."""
+
+import json
+import os
+
+import pytest
+
+from estimate.synthetic import HASH, call, estimate, write_profile, write_trace
+from support import binary, run
+
+
+def text(*arguments):
+    return run(binary("gpu-offload"), "estimate", *arguments).stdout
+
+
+def test_the_verdict_comes_first_then_the_share_and_the_tables():
+    output = text(write_trace([call(2, 6)], wall=10), "--gpu", write_profile("card.json"))
+    lines = [" ".join(line.split()) for line in output.splitlines()]
+    assert lines[0] == "A GPU pays: 10.0 s would take about 4.10 s with card, 2.44x as fast."
+    assert lines[2] == "Calls of 1 ms or more take 60% of the run (6.00 s of 10.0 s)."
+    assert "dgemm 4000x4000x4000 1 6.00 s 21.3 GFLOP/s 100 ms GPU" in lines
+    assert "10 4.10 s 5.90 s 2.44x" in lines
+
+
+def test_under_a_third_in_long_calls_is_said_plainly():
+    output = text(write_trace([call(2, 3)], wall=10), "--gpu", write_profile())
+    assert "no offloading will help much" in " ".join(output.split())
+
+
+def test_the_output_says_which_profile_it_used(home):
+    trace = write_trace([call(2, 6)], wall=10)
+    assert json.loads(text(trace, "--json"))["gpu"]["source"] == "built-in"
+    write_profile(home / "profile.json")
+    assert "this machine's calibration" in text(trace)
+
+
+def test_many_tiny_calls_point_to_libraries_that_keep_data_on_the_gpu():
+    result = estimate(write_trace([call(0, 8, size=16, count=2_000_000)], wall=10))
+    assert result["pays"] is False
+    assert "only 0% of the time" in result["reason"]
+    assert any("2,000,000 calls" in advice and "CuPy" in advice for advice in result["advice"])
+
+
+@pytest.mark.parametrize(("seconds", "slow"), [(40, True), (3, False)])
+def test_a_slow_cpu_library_is_named(seconds, slow):
+    row = call(0, seconds, library="/opt/libblas.so.3", process_cpu_ns=seconds * 10**9)
+    advice = estimate(write_trace([row], wall=seconds))["advice"]
+    assert any("/opt/libblas.so.3" in line and "3.20 GFLOP/s" in line for line in advice) == slow
+    assert bool(advice) == slow
+
+
+def test_several_gpus_are_compared_in_one_table():
+    trace = write_trace([call(2, 6)], wall=10)
+    fast, slow = write_profile("fast.json"), write_profile("slow.json", slower=100)
+    gpus = estimate(trace, "--gpu", "A100", gpu=f"{fast},{slow}")["gpus"]
+    assert [(gpu["name"], gpu["pays"]) for gpu in gpus] == [
+        ("fast", True),
+        ("slow", False),
+        ("a100", True),
+    ]
+    assert gpus[2]["derived"] is True
+    assert gpus[2]["error_factor"] > gpus[0]["error_factor"]
+    table = text(trace, "--gpu", "all")
+    assert all(f"\n  {name} " in table for name in ["h200", "h100", "l40s", "rtx4090", "rtx5080"])
+
+
+@pytest.mark.parametrize(
+    ("routine", "n", "cpu_s", "offloaded"),
+    [
+        ("dgemm", 8192, 1.0, False),
+        ("sgemm", 4096, 0.0625, True),
+        ("sgemm", 8192, 0.5, True),
+        ("dsyevd", 4096, 2.5, True),
+        ("dsyevd", 8192, 20.0, True),
+    ],
+)
+def test_the_derived_rtx_5080_decides_as_published_measurements_do(routine, n, cpu_s, offloaded):
+    """The CPU times are assumed, for a 16-core desktop that does 1.1 TFLOP/s in dgemm."""
+    shape = {"flags": "VL", "m": 0, "k": 0} if routine == "dsyevd" else {}
+    rows = [call(i * cpu_s, cpu_s, size=n, routine=routine, **shape) for i in range(200)]
+    assert estimate(write_trace(rows, wall=200 * cpu_s), gpu="rtx5080")["pays"] == offloaded
+
+
+def test_names_cannot_steer_the_terminal():
+    trace = write_trace([call(0, 40, library="/opt/\x1b[2Jlib.so")], wall=40)
+    output = text(trace, "--gpu", write_profile(name="\x1b]0;title\x07"))
+    assert "lib.so" in output
+    assert not {"\x1b", "\x07"} & set(output)
+
+
+def test_a_reader_that_leaves_early_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    trace = write_trace([call(2, 6)], wall=10)
+    assert run(binary("gpu-offload"), "estimate", trace, stdout=writer).stderr == ""
+    os.close(writer)
+
+
+class TestStoredVerdict:
+    @pytest.fixture
+    def verdict(self, home):
+        write_profile(home / "profile.json")
+        return home / "verdicts" / f"{HASH}.json"
+
+    @pytest.mark.parametrize(("seconds", "warm"), [(6, ["job.py"]), (0.01, [])])
+    def test_is_kept_under_the_commands_hash(self, verdict, seconds, warm):
+        text(write_trace([call(2, seconds)], wall=10))
+        stored = json.loads(verdict.read_text())
+        assert (stored["pays"], stored["warm"]) == (bool(warm), warm)
+
+    @pytest.mark.parametrize("option", [["--no-store"], ["--gpu", "rtx4090"]])
+    def test_is_left_alone_by_a_what_if(self, verdict, option):
+        text(write_trace([call(2, 6)], wall=10), *option)
+        assert not verdict.exists()
+
+    def test_is_not_made_from_a_trace_that_cannot_tell(self, verdict):
+        text(write_trace([call(0, 10, size=0, cut="start")], wall=10))
+        assert not verdict.exists()
+
+    def test_is_not_made_for_several_commands_together(self, verdict):
+        output = text(write_trace([call(2, 6), call(2, 6, pid=7, command_hash="ff")], wall=10))
+        assert "2 commands" in output
+        assert not verdict.parent.exists()
+
+    def test_failing_to_store_it_costs_only_a_note(self, verdict):
+        verdict.parent.write_text("a file where the folder should be")
+        output = text(write_trace([call(2, 6)], wall=10))
+        assert output.startswith("A GPU pays")
+        assert "not stored" in output

@@ -1,0 +1,80 @@
+"""Calls from several threads and processes overlap, and share one GPU."""
+
+import pytest
+from pytest import approx
+
+from estimate.synthetic import GPU_S, STARTUP_S, call, estimate, process, write_profile, write_trace
+
+
+def test_simultaneous_calls_count_once_and_queue_for_the_gpu():
+    result = estimate(write_trace([call(2, 6, tid=tid) for tid in range(4)], wall=10))
+    assert result["offloadable_s"] == approx(6)
+    assert result["predicted_wall_s"] == approx(4 + 4 * GPU_S)
+
+
+def test_a_gpu_that_beats_one_worker_can_lose_to_many():
+    rows = [call(2 + i, 1, pid=pid) for pid in range(10, 26) for i in range(10)]
+    result = estimate(write_trace(rows, wall=12))
+    assert result["predicted_wall_s"] == approx(2 + 160 * GPU_S)
+    assert result["pays"] is False
+
+
+def test_independent_processes_each_save_only_their_own_calls():
+    busy = {"cpus": 1.0, "process_cpu_ns": 10 * 10**9}
+    rows = [call(1 + 2 * i, 2, pid=10 + i, **busy) for i in range(4)]
+    assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(8 + GPU_S)
+
+
+def test_processes_in_turn_add_their_savings_and_each_starts_the_gpu():
+    rows = [call(5 * i, 4, **process(10 + i, 5 * i, 5)) for i in range(3)]
+    result = estimate(write_trace(rows, wall=15))
+    assert result["predicted_wall_s"] == approx(3 * (1 + STARTUP_S + GPU_S))
+
+
+def test_a_thread_that_stays_on_the_cpu_sets_the_pace():
+    rows = [call(2, 7, tid=1), call(2, 6, tid=2, size=8, count=10**7)]
+    assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(9)
+
+
+def test_a_coordinator_waits_for_its_workers():
+    coordinator = [call(start, 0.001, size=8, tid=1) for start in (1, 9)]
+    workers = [call(2, 6, tid=tid) for tid in (2, 3)]
+    result = estimate(write_trace(coordinator + workers, wall=10))
+    assert result["predicted_wall_s"] == approx(4 + 2 * GPU_S)
+
+
+@pytest.mark.parametrize(("pool", "large"), [(2, 8), (8, 2)])
+def test_a_parallel_phase_does_not_hide_the_gain_of_a_serial_one(pool, large):
+    tiny = [call(pool, 5, tid=tid, size=8, count=10**6) for tid in range(4)]
+    result = estimate(write_trace([*tiny, call(large, 5, tid=0)], wall=14))
+    assert result["predicted_wall_s"] == approx(9 + GPU_S)
+
+
+def test_forks_start_their_own_gpu_and_their_parent_is_not_warmed():
+    parent = call(0.5, 0.001, size=8)
+    fork = call(1, 8, **process(101, 1, 8, ppid=100, forked=True))
+    result = estimate(write_trace([parent, fork], wall=10))
+    assert (result["pays"], result["warm"]) == (True, [])
+    assert result["predicted_wall_s"] == approx(2 + STARTUP_S + GPU_S)
+
+
+def test_a_fork_of_a_process_that_used_the_gpu_stays_on_the_cpu():
+    fork = call(5, 4, **process(101, 5, 4, ppid=100, forked=True))
+    result = estimate(write_trace([call(1, 3), fork], wall=10))
+    assert {row["route"] for row in result["routines"]} == {"gpu", "forked"}
+    assert result["predicted_wall_s"] == approx(7 + STARTUP_S + GPU_S)
+
+
+def test_only_programs_that_gain_are_warmed():
+    rows = [call(2, 6), call(8.5, 0.01, size=500, pid=101, script="plot.py")]
+    assert estimate(write_trace(rows, wall=10))["warm"] == ["job.py"]
+
+
+def test_traces_share_a_timeline_without_the_time_between_them(tmp_path):
+    (tmp_path / "runs" / "later").mkdir(parents=True)
+    first = write_trace([call(2, 6)], wall=10, path="runs/a.parquet")
+    write_trace([call(2, 6, pid=7)], wall=10, path="runs/beside.parquet")
+    write_trace([call(1002, 6)], wall=10, start=1000, path="runs/later/b.parquet")
+    result = estimate("runs", first, gpu=write_profile())
+    assert result["wall_s"] == approx(20)
+    assert result["predicted_wall_s"] == approx(8 + 3 * GPU_S)
