@@ -39,13 +39,16 @@ fn lints(project: &Project) -> Vec<Check<'_>> {
     let (ruff, mypy) = (project.python_tool("ruff"), project.python_tool("mypy"));
     let ebpf = ["--manifest-path", "tracer-ebpf/Cargo.toml"];
     let bpf = [
-        "--release",
-        "--features=program",
-        "--target",
-        "bpfel-unknown-none",
+        "--target=bpfel-unknown-none",
         "-Zbuild-std=core",
+        "--target-dir=target/ebpf",
     ];
-    let ebpf_clippy = cmd!(sh, "cargo clippy {ebpf...} {bpf...} -- -D warnings");
+    let ebpf_clippy = cmd!(
+        sh,
+        "cargo clippy {ebpf...} --release --features=program {bpf...} -- -D warnings"
+    )
+    .env("RUSTC_BOOTSTRAP", "1")
+    .env("RUSTFLAGS", r#"--cfg=bpf_target_arch="x86_64""#);
     vec![
         ("rustfmt", cmd!(sh, "cargo fmt --all --check")),
         ("rustfmt (eBPF)", cmd!(sh, "cargo fmt {ebpf...} --check")),
@@ -53,7 +56,7 @@ fn lints(project: &Project) -> Vec<Check<'_>> {
             "clippy",
             cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings"),
         ),
-        ("clippy (eBPF)", ebpf_clippy.env("RUSTC_BOOTSTRAP", "1")),
+        ("clippy (eBPF)", ebpf_clippy),
         ("ruff format", cmd!(sh, "{ruff} format --check tests")),
         ("ruff", cmd!(sh, "{ruff} check tests")),
         ("mypy", cmd!(sh, "{mypy}")),
