@@ -1,0 +1,109 @@
+/* Follows the steps on its command line. A product prints nothing if it is right, and else its
+ * first two entries.
+ *
+ *   N or NxCOUNT   products of order N
+ *   threads        the remaining steps, in eight threads
+ *   fork           the remaining steps in a child, and then in the parent
+ *   background     products without end in another thread
+ *   exec           the remaining steps in a new image
+ *   kill, _exit    an end without exit handlers
+ *   trap           trap on floating-point exceptions, as gfortran -ffpe-trap does
+ *   cuda           print whether a CUDA library is mapped, and the back end
+ *   await          wait until cuSOLVER is mapped
+ *   pause          print "paused", and wait for a line of input
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#ifdef WIDE
+typedef long integer;
+#else
+typedef int integer;
+#endif
+
+void dgemm_(char *, char *, integer *, integer *, integer *, double *, double *, integer *, double *,
+            integer *, double *, double *, integer *, size_t, size_t);
+
+static int trapping;
+
+/* Small whole numbers, so that the product is exact on any hardware. */
+static void product(integer n) {
+    double *a = malloc(3 * n * n * sizeof *a), *b = a + n * n, *c = b + n * n, one = 1, zero = 0;
+    for (long i = 0; i < n * n; i++) a[i] = i % n + 2, b[i] = i / n + 3, c[i] = -1;
+    errno = EDOM;
+    dgemm_("No", "Not", &n, &n, &n, &one, a, &n, b, &n, &zero, c, &n, 2, 3);
+    if (trapping && (errno != EDOM || !fegetexcept())) puts("errno or traps changed");
+    long right = 0;
+    for (long i = 0; i < n * n; i++) right += c[i] == n * a[i] * b[i];
+    if (right < n * n) printf("%g %g\n", c[0], c[1]);
+    free(a);
+}
+
+static int mapped(const char *part) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[4096];
+    int found = 0;
+    while (fgets(line, sizeof line, maps)) found |= strstr(line, part) != NULL;
+    fclose(maps);
+    return found;
+}
+
+static void *without_end(void *started) {
+    product(300);
+    pthread_barrier_wait(started);
+    for (;;) product(300);
+    return NULL;
+}
+
+static void *follow(void *steps) {
+    for (char **step = steps; *step; step++) {
+        pthread_t threads[8];
+        int order, count = 1, status;
+        if (sscanf(*step, "%dx%d", &order, &count) > 0) {
+            while (count--) product(order);
+        } else if (!strcmp(*step, "threads")) {
+            for (int i = 0; i < 8; i++) pthread_create(threads + i, NULL, follow, step + 1);
+            for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+            break;
+        } else if (!strcmp(*step, "fork")) {
+            if (fork() && (wait(&status) < 0 || status)) exit(1);
+        } else if (!strcmp(*step, "background")) {
+            static pthread_barrier_t started;
+            pthread_barrier_init(&started, NULL, 2);
+            pthread_create(threads, NULL, without_end, &started);
+            pthread_barrier_wait(&started);
+        } else if (!strcmp(*step, "exec")) {
+            execv("/proc/self/exe", step);
+        } else if (!strcmp(*step, "kill")) {
+            raise(SIGKILL);
+        } else if (!strcmp(*step, "_exit")) {
+            _exit(0);
+        } else if (!strcmp(*step, "trap")) {
+            trapping = 1;
+            feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+        } else if (!strcmp(*step, "cuda")) {
+            puts(mapped("libcu") || mapped("offload_cuda") ? "CUDA" : "no CUDA");
+        } else if (!strcmp(*step, "await")) {
+            while (!mapped("libcusolver") && !mapped("offload_double")) usleep(1000);
+        } else if (!strcmp(*step, "pause")) {
+            puts("paused");
+            while (getchar() > '\n') {}
+        } else {
+            exit(2);
+        }
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    follow(argv + 1);
+}

@@ -1,0 +1,123 @@
+"""The shim is applied only where it pays, and a stored no does not last."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from inject.helpers import inject, launcher, products, stand_in, write_profile
+from support import assert_problem, binary, run
+
+
+@pytest.fixture
+def paying(home):
+    """One product of order 200 repays the start-up."""
+    write_profile(home, cpu_s=10, gpu_s=0.001, startup_s=0.05)
+
+
+def stored(home):
+    (path,) = (home / "verdicts").iterdir()
+    return path, json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("hidden", ["", "-1"])
+def test_without_a_gpu_there_is_no_shim_and_one_line(hidden):
+    outcome = inject("sh", "-c", "echo $LD_PRELOAD", env={"CUDA_VISIBLE_DEVICES": hidden})
+    assert outcome.stdout == "\n"
+    (line,) = outcome.stderr.splitlines()
+    assert "no usable GPU" in line
+    contract = {"injected": False, "calls_gpu": 0, "calls_cpu": 0, "routines": {}}
+    assert contract.items() <= outcome.report.items()
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_program_with_nothing_to_offload_maps_no_cuda_and_is_then_left_alone(gpu):
+    command = [products(), "20x5", "cuda"]
+    first, second = inject(*command, env=gpu), inject(*command, env=gpu)
+    assert (first.stdout, first.reasons("dgemm")) == ("no CUDA\n", {"too_small": 5})
+    assert not second.report["injected"]
+    assert "does not pay: it made no call that would gain" in second.stderr
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_call_that_repays_the_start_is_offloaded_and_the_next_run_is_warmed(gpu, home):
+    command = ["sh", "-c", f"exec {products()} $STEPS"]
+    first = inject(*command, env=gpu | {"STEPS": "cuda 200"})
+    assert (first.stdout, first.on_gpu("dgemm")) == ("no CUDA\n", 1)
+    assert "saved" in first.stderr
+    verdict = stored(home)[1]
+    assert (verdict["pays"], verdict["warm"]) == (True, ["products"])
+    assert verdict["kernels"] == [{"routine": "dgemm", "vectors": False}]
+
+    # Now CUDA comes before any call. None follows, so the verdict turns.
+    second = inject(*command, env=gpu | {"STEPS": "await cuda"}, timeout=60)
+    assert (second.stdout, second.report["routines"]) == ("CUDA\n", {})
+    assert not stored(home)[1]["pays"]
+
+
+def test_the_gpu_starts_only_once_the_saving_exceeds_the_start_up(gpu, home):
+    write_profile(home, cpu_s=0.05, gpu_s=0.001, startup_s=0.12)
+    slow = products(str(stand_in("-DSLEEP_MS=50")))
+    outcome = inject(slow, "200", "cuda", "200x3", env=gpu)
+    assert "no CUDA" in outcome.stdout
+    assert set(outcome.reasons("dgemm")) <= {"start_up", "small_gain"}
+    assert outcome.on_gpu("dgemm") >= 1
+    assert "GPU start-up not yet worth it" in outcome.stderr
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_stored_no_lapses_after_five_runs(gpu):
+    injected = [inject("true", env=gpu).report["injected"] for _ in range(8)]
+    assert injected == [True, False, False, False, False, False, True, False]
+
+
+@pytest.mark.usefixtures("paying")
+@pytest.mark.parametrize("change", ["input", "profile", "level", "age", "damage", "version"])
+def test_a_stored_no_lapses_when_things_change(gpu, home, change):
+    Path("input").touch()
+    inject("cat", "input", env=gpu)
+    path, verdict = stored(home)
+    if change == "input":
+        os.utime("input", (time.time() + 5,) * 2)
+    elif change == "profile":
+        write_profile(home, cpu_s=1, gpu_s=1, startup_s=1, created=2)
+    elif change == "age":
+        os.utime("input", (0, 0))
+        path.write_text(json.dumps(verdict | {"created": verdict["created"] - 8 * 24 * 3600}))
+    elif change != "level":
+        path.write_text("{" if change == "damage" else '{"format_version": 99}')
+    outcome = inject("--level", 6 if change == "level" else 5, "cat", "input", env=gpu)
+    assert outcome.report["injected"]
+    assert ("ignoring the stored verdict" in outcome.stderr) == (change in ("damage", "version"))
+
+
+@pytest.mark.usefixtures("paying")
+@pytest.mark.parametrize("command", [["false"], ["sh"]], ids=["failed", "interactive"])
+def test_a_run_that_says_nothing_of_the_next_stores_no_verdict(gpu, home, command):
+    assert inject(*command, env=gpu, check=False).report["injected"]
+    assert not (home / "verdicts").exists()
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_program_whose_forks_do_the_work_is_not_warmed(gpu, home):
+    assert inject(products(), "fork", "200", env=gpu).on_gpu("dgemm") == 2
+    assert stored(home)[1]["warm"] == []
+
+
+@pytest.mark.parametrize("pays", [True, False])
+def test_a_trace_decides(gpu, home, pays):
+    write_profile(home, cpu_s=0.1, gpu_s=0.001, startup_s=0.01 if pays else 100)
+    slow = products(str(stand_in("-DSLEEP_MS=100")))
+    run(binary("gpu-offload"), "measure", "-o", "trace.parquet", slow, "200x4")
+    # Waiting for CUDA before any call shows that the GPU is started ahead.
+    steps = ["await", "200"] if pays else ["cuda"]
+    outcome = inject("--trace", "trace.parquet", slow, *steps, env=gpu, timeout=60)
+    assert outcome.report["injected"] == pays
+    assert ("the run took" if pays else "by the trace, offloading does not pay") in outcome.stderr
+
+
+def test_a_damaged_profile_is_refused(gpu, home):
+    (home / "profile.json").write_text("{}")
+    assert_problem(launcher("run", "true", env=gpu, check=False), "profile.json", "calibrate")

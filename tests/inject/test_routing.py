@@ -1,0 +1,129 @@
+"""The router learns, keeps what it learns, gives way to other programs, and can be frozen."""
+
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from inject.helpers import inject, library, products, stand_in, write_profile
+from support import binary, read_until
+
+IDLE = "0 70 0 0"
+
+
+def instant():
+    """A program whose CPU library takes no time, and prints a line for each call that it gets."""
+    return products(str(stand_in()))
+
+
+def test_a_cpu_that_is_slower_than_its_profile_is_left(gpu, home):
+    write_profile(home, cpu_s=0.005, gpu_s=0.02, startup_s=0.01)
+    outcome = inject(products(str(stand_in("-DSLEEP_MS=500"))), "200x6", env=gpu)
+    assert (outcome.reasons("dgemm"), outcome.on_gpu("dgemm")) == ({"small_gain": 1}, 5)
+
+
+def test_a_gpu_that_loses_despite_its_profile_is_left_and_that_is_remembered(gpu, home):
+    # No GPU moves the operands of order 2000 in the 2 ms that this gives the CPU.
+    write_profile(home, cpu_s=2e-6, gpu_s=1e-9, startup_s=0)
+    first = inject(instant(), "2000x4", env=gpu)
+    assert first.on_gpu("dgemm") in (1, 2)
+    assert first.reasons("dgemm")["small_gain"] == 2
+    second = inject(instant(), "2000", "cuda", env=gpu)
+    assert second.reasons("dgemm") == {"small_gain": 1}
+    assert second.stdout.endswith("no CUDA\n")
+
+
+def test_damaged_corrections_are_learned_again(gpu, home):
+    write_profile(home, cpu_s=1, gpu_s=2, startup_s=0)
+    inject(instant(), "200", env=gpu)
+    (learned,) = (home / "learned").iterdir()
+    learned.write_text('{"format_version": 1, "corr')
+    assert inject(instant(), "200x2", env=gpu).reasons("dgemm") == {"small_gain": 2}
+    assert '"side":"cpu"' in learned.read_text()
+
+
+def test_frozen_routing_follows_the_profile_and_stores_nothing(gpu, home):
+    write_profile(home, cpu_s=0.002, gpu_s=1e-6, startup_s=1000)
+    for _ in range(2):
+        outcome = inject("--frozen", instant(), "200x5", "130", env=gpu)
+        assert (outcome.on_gpu("dgemm"), outcome.reasons("dgemm")) == (5, {"small_gain": 1})
+    assert sorted(path.name for path in home.iterdir()) == ["cache", "profile.json"]
+
+
+@pytest.mark.parametrize(("level", "offloaded"), [(1, 0), (10, 1)])
+def test_the_level_decides_a_borderline_call(gpu, home, level, offloaded):
+    write_profile(home, cpu_s=1.1, gpu_s=1, startup_s=0)
+    assert inject("--level", level, products(), "200", env=gpu).on_gpu("dgemm") == offloaded
+
+
+def test_a_solver_that_does_not_fit_says_so(gpu):
+    solve = "import numpy as np; print(np.linalg.solve(2 * np.eye(600), np.ones(600)).sum())"
+    outcome = inject("--force", "--max-gpu-memory", "1M", sys.executable, "-c", solve, env=gpu)
+    assert (outcome.stdout, outcome.reasons("dgesv")) == ("300.0\n", {"out_of_memory": 1})
+
+
+@pytest.fixture
+def monitored(double, home):
+    """The environment of a machine whose GPUs are as the file `gpus` says. Every call would gain."""
+    write_profile(home, cpu_s=0.3, gpu_s=0.001, startup_s=0)
+    nvml = library("nvml.c", name="libnvidia-ml.so.1")
+    path = f"{double['GPU_OFFLOAD_CUDA_PATH']}:{nvml.parent}"
+    state = Path("gpus").resolve()
+    return {"GPU_OFFLOAD_CUDA_PATH": path, "NVML_STATE": state, "CUDA_VISIBLE_DEVICES": None}
+
+
+@pytest.mark.parametrize(
+    ("state", "reasons"),
+    [
+        (IDLE, {}),
+        ("30 70 4 1", {}),
+        ("95 70 0 1", {"gpu_busy": 1}),
+        ("0 70 64 0", {"gpu_busy": 1}),
+        ("0 0 0 0", {"out_of_memory": 1}),
+    ],
+    ids=["idle", "at its power cap", "loaded", "too hot", "full"],
+)
+def test_a_gpu_that_is_not_free_is_not_even_started(monitored, state, reasons):
+    Path("gpus").write_text(state)
+    outcome = inject(products(), "200", "cuda", env=monitored)
+    assert outcome.reasons("dgemm") == reasons
+    assert outcome.stdout == ("no CUDA\n" if reasons else "CUDA\n")
+
+
+def test_the_router_backs_off_and_comes_back(monitored, children):
+    slow = products(str(stand_in("-DSLEEP_MS=300")))
+    steps = ["pause", "200"] * 3
+    child = children.start(binary("gpu-offload-inject"), "run", slow, *steps, env=monitored)
+    for state in [IDLE, "95 70 0 2", IDLE]:
+        read_until(child.stdout, "paused")
+        Path("gpus").write_text(state)
+        time.sleep(1.1)  # NVML is read once a second.
+        child.stdin.write("\n")
+        child.stdin.flush()
+    summary = child.communicate(timeout=60)[1]
+    assert "2 on the GPU" in summary
+    assert "1 on the CPU (the GPU is busy or throttled)" in summary
+
+
+@pytest.mark.parametrize(
+    ("gpus", "env", "ordinal"),
+    [
+        (["0 10 0 0", IDLE, "95 80 0 1"], {}, 1),
+        ([IDLE, IDLE, IDLE], {"OMPI_COMM_WORLD_LOCAL_RANK": 5}, 2),
+        (["0 10 0 0", IDLE, "0 30 0 0"], {"CUDA_VISIBLE_DEVICES": "2,0"}, 0),
+        (["0 10 0 0", IDLE, "0 30 0 0"], {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-2"}, 1),
+    ],
+)
+def test_the_freest_visible_gpu_is_taken(monitored, gpus, env, ordinal):
+    Path("gpus").write_text("\n".join(gpus))
+    # This driver is the double, but for saying which device it is asked for.
+    Path("driver.c").write_text(r"""
+        #include <stdio.h>
+        int cuDeviceGet(int *device, int ordinal) { printf("%d\n", ordinal); return *device = 0; }
+    """)
+    double = ["-Wl,--no-as-needed", str(binary("libgpu_offload_double.so"))]
+    driver = library(str(Path("driver.c").resolve()), *double, name="libcuda.so.1")
+    path = {"GPU_OFFLOAD_CUDA_PATH": f"{driver.parent}:{monitored['GPU_OFFLOAD_CUDA_PATH']}"}
+    outcome = inject("--force", products(), "200", env=monitored | path | env)
+    assert (outcome.stdout, outcome.on_gpu("dgemm")) == (f"{ordinal}\n", 1)
