@@ -80,7 +80,7 @@ def test_nested_calls_are_not_counted_twice():
     assert [row["routine"] for row in result["routines"]] == ["dsyevd"]
 
 
-@pytest.mark.parametrize("reach", ["static", "internal", "julia", "direct", "from_the_future"])
+@pytest.mark.parametrize("reach", ["static", "julia", "direct", "from_the_future"])
 def test_calls_that_no_preload_can_take_are_reported_and_not_credited(reach):
     result = estimate(write_trace([call(1, 8, reach=reach)], wall=10))
     assert (result["pays"], result["offloadable_s"], result["speedup"]) == (False, 0, 1)
@@ -111,6 +111,12 @@ def test_a_call_under_way_at_the_start_leaves_the_verdict_open():
     assert (result["pays"], result["conclusive"]) == (False, False)
     assert result["long_calls_s"] == result["unattributed_s"] == approx(30)
     assert "cannot tell" in result["reason"]
+
+
+def test_inner_calls_of_an_outer_one_that_was_missed_leave_the_verdict_open():
+    result = estimate(write_trace([call(1, 8, reach="internal")], wall=10))
+    assert (result["conclusive"], result["speedup"]) == (False, 1)
+    assert result["unreachable_s"] == approx(8)
 
 
 def test_sampled_time_in_no_call_leaves_the_verdict_open():

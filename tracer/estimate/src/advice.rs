@@ -70,8 +70,8 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
 fn tiny_calls(workload: &Workload, estimate: &Estimate) -> Option<String> {
     let short = workload.calls.iter().filter(|call| !call.is_long());
     let calls = short.map(|call| f64::from(call.count)).sum::<f64>() as u64;
-    let short_s = estimate.calls_s - estimate.long_calls_s;
-    (calls >= 1000 && short_s > estimate.long_calls_s).then(|| {
+    let short_s = estimate.spent.calls_s - estimate.spent.long_calls_s;
+    (calls >= 1000 && short_s > estimate.spent.long_calls_s).then(|| {
         format!(
             "The program makes {} calls of under 1 ms ({} of its time), each too small to repay \
              its copies. Libraries that keep the data on the GPU can still gain: CuPy for NumPy \

@@ -1,6 +1,7 @@
 //! The verdict, and its one sentence.
 
-use crate::estimate::{Estimate, Range};
+use crate::estimate::Estimate;
+use crate::prediction::Range;
 use crate::render::units::{percent, seconds, times};
 
 /// A smaller speed-up is lost in the variation between runs.
@@ -48,10 +49,13 @@ pub(crate) fn judge(estimate: &Estimate, best_gain_s: f64, startup_s: f64) -> (C
         );
         return (Case::Pays, text);
     }
-    if is_large(estimate.unattributed_s) && estimate.unattributed_s > estimate.unreachable_s {
+    let unexplained_s = estimate.spent.unattributed_s + estimate.spent.inner_s;
+    if is_large(unexplained_s)
+        && unexplained_s > estimate.spent.unreachable_s - estimate.spent.inner_s
+    {
+        let part = share(unexplained_s);
         let text = format!(
-            "This trace cannot tell: {} of the time went to BLAS or LAPACK work of unknown size.",
-            share(estimate.unattributed_s)
+            "This trace cannot tell: {part} of the time went to BLAS or LAPACK work of unknown size."
         );
         return (Case::Unexplained, text);
     }
@@ -60,17 +64,19 @@ pub(crate) fn judge(estimate: &Estimate, best_gain_s: f64, startup_s: f64) -> (C
             Case::NoCalls,
             format!("no matrix routine of BLAS or LAPACK was called in {wall}"),
         )
-    } else if is_large(estimate.unreachable_s) || estimate.unreachable_s > estimate.calls_s / 2.0 {
-        let part = share(estimate.unreachable_s);
+    } else if is_large(estimate.spent.unreachable_s)
+        || estimate.spent.unreachable_s > estimate.spent.calls_s / 2.0
+    {
+        let part = share(estimate.spent.unreachable_s);
         let why = format!("{part} of the time is in calls that a preloaded library cannot take");
         return (
             Case::Unreachable,
             format!("Offloading does not pay: {why}."),
         );
     } else if wall_s < LEAST_SPEEDUP * (wall_s - best_gain_s)
-        && estimate.share(estimate.long_calls_s) < 1.0 / 3.0
+        && estimate.share(estimate.spent.long_calls_s) < 1.0 / 3.0
     {
-        let part = share(estimate.long_calls_s);
+        let part = share(estimate.spent.long_calls_s);
         (
             Case::FewLongCalls,
             format!("only {part} of the time is in calls of 1 ms or more"),

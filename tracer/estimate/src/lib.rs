@@ -11,11 +11,15 @@ mod breakdown;
 mod estimate;
 mod judgement;
 mod notes;
+mod prediction;
 pub mod render;
 mod replay;
+mod spent;
 mod workload;
 
 pub use break_even::{BreakEven, break_even_table};
 pub use breakdown::Row;
-pub use estimate::{Comparison, Estimate, Gpu, LevelEstimate, Range};
+pub use estimate::Estimate;
+pub use prediction::{Comparison, Gpu, LevelEstimate, Range};
+pub use spent::Spent;
 pub use workload::{Builder, Workload};

@@ -28,18 +28,16 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
         }
     };
     for &reach in Reach::ALL.iter().filter(|&&reach| reach != Reach::Preload) {
-        if workload.kinds.iter().any(|kind| kind.reach == reach) {
-            let what = format!("is in calls that are not credited: {}.", reach_words(reach));
-            note(workload.covered_s(|_, kind| kind.reach == reach), &what);
-        }
+        let what = format!("is in calls that are not credited: {}.", reach_words(reach));
+        note(workload.covered_s(|kind| kind.reach == reach), &what);
     }
     note(
-        estimate.unattributed_s,
+        estimate.spent.unattributed_s,
         "is inside BLAS libraries but not credited: calls that began before the trace, and \
          routines that are not traced, such as those of levels 1 and 2.",
     );
     note(
-        workload.covered_s(|_, kind| kind.cut == Cut::End),
+        workload.covered_s(|kind| kind.cut == Cut::End),
         "is in calls whose end was not seen. Only that much of them is counted.",
     );
     let callers: u32 = workload
@@ -48,7 +46,7 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
         .map(|process| process.callers)
         .sum();
     let added_s: f64 = estimate.routines.iter().map(|row| row.cpu_s).sum();
-    if callers > 1 && added_s > 1.1 * estimate.calls_s {
+    if callers > 1 && added_s > 1.1 * estimate.spent.calls_s {
         notes.push(format!(
             "Calls from {callers} threads overlap, and would share one GPU. The table adds up \
              their times; the prediction does not."

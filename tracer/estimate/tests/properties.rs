@@ -74,8 +74,8 @@ proptest! {
         let workload = workload(processes, 100 * SECOND, &calls);
         let e = estimate(&workload);
         let rising = |figures: &[f64]| figures.is_sorted_by(|a, b| *a <= b + 1e-6);
-        prop_assert!(rising(&[0.0, e.offloadable_s, e.long_calls_s, e.calls_s, e.wall_s]));
-        prop_assert!(rising(&[0.0, e.unattributed_s, e.wall_s]));
+        prop_assert!(rising(&[0.0, e.spent.offloadable_s, e.spent.long_calls_s, e.spent.calls_s, e.wall_s]));
+        prop_assert!(rising(&[0.0, e.spent.unattributed_s, e.wall_s]));
         prop_assert!(rising(&[0.0, e.predicted_range.low_s, e.predicted_wall_s, e.predicted_range.high_s]));
         prop_assert!(!e.pays || e.predicted_wall_s < e.wall_s);
         prop_assert_eq!(e.levels[4].predicted_wall_s, e.predicted_wall_s);

@@ -8,13 +8,16 @@ use crate::{BreakEven, Estimate, Range, Row};
 
 /// What stands between the verdict and the tables.
 pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
-    let share = estimate.share(estimate.long_calls_s);
-    let (long, wall) = (seconds(estimate.long_calls_s), seconds(estimate.wall_s));
+    let share = estimate.share(estimate.spent.long_calls_s);
+    let (long, wall) = (
+        seconds(estimate.spent.long_calls_s),
+        seconds(estimate.wall_s),
+    );
     let mut lines = vec![format!(
         "Calls of 1 ms or more take {} of the run ({long} of {wall}).",
         percent(share)
     )];
-    if estimate.share(estimate.long_calls_s + estimate.unattributed_s) < 1.0 / 3.0 {
+    if estimate.share(estimate.spent.long_calls_s + estimate.spent.unattributed_s) < 1.0 / 3.0 {
         lines[0] += " That is under a third: no offloading will help much.";
     }
     let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();

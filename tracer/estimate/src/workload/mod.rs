@@ -136,10 +136,13 @@ impl Workload {
     }
 
     /// The time during which at least one of the `chosen` calls was under way.
-    pub(crate) fn covered_s(&self, chosen: impl Fn(&Call, &Kind) -> bool) -> f64 {
+    pub(crate) fn covered_s(&self, chosen: impl Fn(&Kind) -> bool) -> f64 {
+        if !self.kinds.iter().any(&chosen) {
+            return 0.0;
+        }
         let mut cover = Cover::default();
         for call in &self.calls {
-            if chosen(call, &self.kinds[call.kind as usize]) {
+            if chosen(&self.kinds[call.kind as usize]) {
                 cover.add(call.start_s, call.end_s());
             }
         }

@@ -1,0 +1,183 @@
+//! Predicted times: their range, at each level, and on each GPU.
+
+use std::collections::BTreeMap;
+use std::thread::ScopedJoinHandle;
+
+use gpu_offload_common::policy::Level;
+use gpu_offload_common::profile::{Profile, Source};
+use serde::Serialize;
+
+use crate::replay::{Luck, Outcome, Replay};
+use crate::workload::Workload;
+
+/// A profile, and how far it is trusted.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gpu {
+    /// The profile's name.
+    pub name: String,
+    /// The GPU's model.
+    pub model: String,
+    /// `calibration`, `built-in`, or `file`.
+    pub source: &'static str,
+    /// Whether its timings were worked out from a data sheet.
+    pub derived: bool,
+    /// The factor by which its times are allowed to be wrong, either way, in the range.
+    pub error_factor: f64,
+}
+
+impl Gpu {
+    /// Describes a profile.
+    pub fn new(profile: &Profile, source: &Source) -> Self {
+        let (source, error_factor) = match source {
+            Source::Calibration(_) => ("calibration", 1.25),
+            Source::BuiltIn => ("built-in", 1.5),
+            Source::File(_) => ("file", 1.5),
+        };
+        Self {
+            name: profile.name.clone(),
+            model: profile.machine.gpu.clone(),
+            source,
+            derived: profile.derived,
+            error_factor: if profile.derived { 2.0 } else { error_factor },
+        }
+    }
+
+    /// Where its timings come from, in words.
+    pub fn origin(&self) -> &'static str {
+        match (self.derived, self.source) {
+            (true, _) => "derived from a data sheet",
+            (_, "calibration") => "this machine's calibration",
+            (_, "built-in") => "built-in",
+            _ => "from a file",
+        }
+    }
+}
+
+/// The ends of a predicted time's range.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Range {
+    /// If all goes well.
+    pub low_s: f64,
+    /// If the GPU is slower than its profile and start-up overlaps with nothing.
+    pub high_s: f64,
+}
+
+/// The prediction at one level.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct LevelEstimate {
+    /// From 1 to 10.
+    pub level: u8,
+    /// The predicted time.
+    pub predicted_wall_s: f64,
+    /// The traced time less the predicted.
+    pub saved_s: f64,
+    /// The traced time over the predicted.
+    pub speedup: f64,
+}
+
+/// One GPU's line in a comparison.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    /// The GPU.
+    #[serde(flatten)]
+    pub gpu: Gpu,
+    /// Whether it pays.
+    pub pays: bool,
+    /// The predicted time.
+    pub predicted_wall_s: f64,
+    /// How far off that may be.
+    pub predicted_range: Range,
+    /// The traced time over the predicted.
+    pub speedup: f64,
+}
+
+impl Range {
+    pub(crate) fn new(
+        workload: &Workload,
+        replay: &Replay,
+        level: Level,
+        gpu: &Gpu,
+        expected: &Outcome,
+    ) -> Self {
+        let with = |gpu_factor, startup_overlaps| {
+            replay
+                .run(
+                    level,
+                    Luck {
+                        gpu_factor,
+                        startup_overlaps,
+                    },
+                    |_, _| {},
+                )
+                .wall_s
+        };
+        let (low_s, high_s) = (
+            with(1.0 / gpu.error_factor, true),
+            with(gpu.error_factor, false),
+        );
+        // Two standard errors of the time in calls, but never more than is at stake.
+        let variance_s2: f64 = workload.traces.iter().map(|trace| trace.variance_s2).sum();
+        let sampling_s = (2.0 * variance_s2.sqrt()).min((workload.wall_s - expected.wall_s).abs());
+        Self {
+            low_s: (low_s - sampling_s).max(low_s / 2.0).min(expected.wall_s),
+            high_s: (high_s + sampling_s).max(expected.wall_s),
+        }
+    }
+}
+
+impl LevelEstimate {
+    pub(crate) fn all(replay: &Replay, wall_s: f64) -> Vec<Self> {
+        let distinct = Level::all().filter(|&level| replay.lowest_alike(level) == level);
+        let predicted_s: BTreeMap<_, _> = std::thread::scope(|scope| {
+            let run = |level| (level, replay.run(level, Luck::EXPECTED, |_, _| {}).wall_s);
+            let threads: Vec<_> = distinct
+                .map(|level| scope.spawn(move || run(level)))
+                .collect();
+            threads.into_iter().map(joined).collect()
+        });
+        let at = |level: Level| {
+            let predicted_wall_s = predicted_s[&replay.lowest_alike(level)];
+            let (saved_s, speedup) = (wall_s - predicted_wall_s, speedup(wall_s, predicted_wall_s));
+            Self {
+                level: level.get(),
+                predicted_wall_s,
+                saved_s,
+                speedup,
+            }
+        };
+        Level::all().map(at).collect()
+    }
+}
+
+pub(crate) fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl Comparison {
+    pub(crate) fn new(
+        workload: &Workload,
+        gpu: Gpu,
+        predicted_wall_s: f64,
+        predicted_range: Range,
+    ) -> Self {
+        let speedup = speedup(workload.wall_s, predicted_wall_s);
+        let pays = crate::judgement::pays(workload.wall_s, predicted_wall_s, predicted_range);
+        Self {
+            gpu,
+            pays,
+            predicted_wall_s,
+            predicted_range,
+            speedup,
+        }
+    }
+}
+
+pub(crate) fn speedup(wall_s: f64, predicted_wall_s: f64) -> f64 {
+    if predicted_wall_s > 0.0 {
+        wall_s / predicted_wall_s
+    } else {
+        1.0
+    }
+}
