@@ -162,11 +162,11 @@ fn rust_source(project: &Project) -> Result<()> {
     let banner = cmd!(sh, "rustc --version").read()?;
     let version = banner.split(' ').nth(1).context("rustc gave no version")?;
     let prefix = Path::new(&sysroot).join("rust-src");
-    cmd!(
-        sh,
-        "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={version}"
-    )
-    .run()?;
+    micromamba(
+        project,
+        &prefix,
+        &["--no-deps", &format!("rust-src={version}")],
+    )?;
     sh.create_dir(source.with_file_name(""))?;
     Ok(cmd!(sh, "ln -sfn {prefix}/{PLACE} {source}").run()?)
 }
@@ -195,14 +195,20 @@ fn conda_environment(project: &Project, name: &str, specs: &[&str]) -> Result<()
         return Ok(());
     }
     once(project, name, &specs.join(" "), |prefix| {
-        let sh = &project.shell;
-        sh.remove_path(prefix)?;
-        Ok(cmd!(
-            sh,
-            "micromamba create -qy -p {prefix} -c conda-forge {specs...}"
-        )
-        .run()?)
+        micromamba(project, prefix, specs)
     })
+}
+
+/// Makes `prefix` anew from conda-forge.
+fn micromamba(project: &Project, prefix: &Path, specs: &[&str]) -> Result<()> {
+    let sh = &project.shell;
+    sh.remove_path(prefix)?;
+    // Its --quiet would hide its errors too.
+    let create = cmd!(
+        sh,
+        "micromamba create -y -p {prefix} -c conda-forge {specs...}"
+    );
+    Ok(create.ignore_stdout().run()?)
 }
 
 /// Runs `make` unless the environment `name` was completed from the same `recipe`.
