@@ -115,7 +115,7 @@ def test_a_trace_decides(gpu, home, pays):
     steps = ["await", "200"] if pays else ["cuda"]
     outcome = inject("--trace", "trace.parquet", slow, *steps, env=gpu, timeout=60)
     assert outcome.report["injected"] == pays
-    assert ("the run took" if pays else "by the trace, offloading does not pay") in outcome.stderr
+    assert ("the run took" if pays else "the trace says so") in outcome.stderr
 
 
 def test_a_damaged_profile_is_refused(gpu, home):

@@ -18,7 +18,8 @@ import numpy as np
 from importlib import import_module as use
 from numpy import linalg as l, sort_complex
 random = np.random.default_rng(0).standard_normal
-A, B, X, b, y = random((60, 60)) + 20 * np.eye(60), random((60, 60)), random((80, 60)), random(60), random(80)
+A, B, X = random((60, 60)) + 20 * np.eye(60), random((60, 60)), random((80, 60))
+b, y = random(60), random(80)
 S = A + A.T
 T, Z = B + B.T, A + 1j * B
 tall, big = random((3000, 100)), random((1000, 600))
@@ -26,8 +27,10 @@ class Lazy:
     def __init__(self, module): self.module = module
     def __getattr__(self, name): return getattr(use(self.module), name)
 s, pca, linear = Lazy("scipy.linalg"), Lazy("sklearn.decomposition"), Lazy("sklearn.linear_model")
+process = Lazy("sklearn.gaussian_process")
 def signless(parts): return [abs(part) for part in parts]
-def by_value(values, vectors): return abs(vectors[:, np.lexsort([values.imag.round(9), values.real.round(9)])])
+def by_value(values, vectors):
+    return abs(vectors[:, np.lexsort([values.imag.round(9), values.real.round(9)])])
 def emit(result):
     parts = result if isinstance(result, (list, tuple)) else [result]
     print(*np.concatenate([np.ravel(part) for part in parts]).astype(complex).view(float))
@@ -81,7 +84,7 @@ SCIKIT_LEARN = {
     "linear.Ridge().fit(X, y).coef_": "dsyrk dpotrf dpotrs",
     "linear.LinearRegression().fit(X, y).coef_": "dgelsd",
     "use('sklearn.kernel_ridge').KernelRidge(kernel='rbf').fit(X, y).dual_coef_": "dsyrk dpotrf",
-    "use('sklearn.gaussian_process').GaussianProcessRegressor().fit(X / 9, y).predict(B / 9, True)": (
+    "process.GaussianProcessRegressor().fit(X / 9, y).predict(B / 9, True)": (
         "dpotrf dpotrs dtrtrs"
     ),
     "use('sklearn.cluster').KMeans(8, random_state=0).fit(tall).inertia_": "dgemm",
@@ -113,7 +116,9 @@ b = randn(60, 1); y = randn(80, 1); S = A + A'; T = B + B';
 function result = all_of(count, f, varargin)
   [parts{1:count}] = f(varargin{:}); result = abs(cell2mat(cellfun(@vec, parts', "Uniform", 0)));
 end
-function result = by_gesdd(X), svd_driver("gesdd", "local"); result = all_of(3, @svd, X, "econ"); end
+function result = by_gesdd(X)
+  svd_driver("gesdd", "local"); result = all_of(3, @svd, X, "econ");
+end
 function emit(result), printf("%.17g ", result); printf("\\n"); end
 """
 
@@ -150,7 +155,7 @@ def command(language, expressions):
         return [sys.executable, "-c", script], ""
     if language == "R":
         return [require_tool("Rscript"), "-"], script
-    return [require_tool("octave-cli"), "--norc", "--no-history", "--quiet"], script
+    return [require_tool("octave-cli"), "--norc", "--no-history", "--eval", script], ""
 
 
 @functools.cache

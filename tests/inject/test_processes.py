@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from inject.helpers import OPENBLAS, inject, products
+from inject.helpers import OPENBLAS, inject, products, stand_in, write_profile
 from support import run
 
 
@@ -39,6 +39,14 @@ def test_exit_fork_and_exec_during_another_threads_call(gpu, steps):
         outcome = inject("--force", products(), *steps.split(), env=env, timeout=25)
         assert outcome.stdout == ""
         assert outcome.on_gpu("dgemm") >= 1
+
+
+@pytest.mark.parametrize("options", [["--force"], ["--frozen"]], ids=["on the GPU", "on the CPU"])
+def test_no_thread_is_in_the_cpu_library_while_cuda_is_torn_down(double, home, options):
+    # Only the first product gains by this profile. The library aborts if it is used too late.
+    write_profile(home, cpu_s=1e-4, gpu_s=1e-6, startup_s=0)
+    fragile = products(str(stand_in("-DSLEEP_MS=20", "-DFRAGILE")))
+    assert inject(*options, fragile, 600, "background", env=double).on_gpu("dgemm") >= 1
 
 
 def test_python_workers_are_covered(gpu):

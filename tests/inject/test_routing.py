@@ -65,7 +65,7 @@ def test_a_solver_that_does_not_fit_says_so(gpu):
 
 @pytest.fixture
 def monitored(double, home):
-    """The environment of a machine whose GPUs are as the file `gpus` says. Every call would gain."""
+    """A machine whose GPUs are as the file `gpus` says, and on which every call would gain."""
     write_profile(home, cpu_s=0.3, gpu_s=0.001, startup_s=0)
     nvml = library("nvml.c", name="libnvidia-ml.so.1")
     path = f"{double['GPU_OFFLOAD_CUDA_PATH']}:{nvml.parent}"

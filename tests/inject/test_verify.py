@@ -11,13 +11,13 @@ SOLVERS = """if True:
     import hashlib, numpy as np, scipy.linalg as s
     random = np.random.default_rng(0).standard_normal
     for kind in np.float32, np.float64, np.complex64, np.complex128:
-        a, x = (random(size) + 1j * random(size) for size in [(30, 30), (45, 30)])
-        a, x = (it.astype(kind) if np.iscomplexobj(kind(0)) else it.real.astype(kind) for it in (a, x))
+        unit = 1j if np.iscomplexobj(kind(0)) else 1
+        a, x = ((random((m, 30)) + unit * random((m, 30))).astype(kind) for m in (30, 45))
         h, hilbert = x.conj().T @ x, s.hilbert(9).astype(kind) + np.eye(9, dtype=kind) / 1e4
         results = [
-            *s.eigh(h), *s.eigh(a + a.conj().T, h), *s.eig(a), *s.svd(x), *s.svd(x - x.mean(1)[:, None]),
-            *s.qr(x), s.lstsq(x, x[:, 0])[0], s.inv(a), s.inv(h), s.solve(a, h), s.cholesky(h),
-            s.lu_solve(s.lu_factor(hilbert), hilbert[0]),
+            *s.eigh(h), *s.eigh(a + a.conj().T, h), *s.eig(a), *s.qr(x), s.lstsq(x, x[:, 0])[0],
+            *s.svd(x), *s.svd(x - x.mean(1)[:, None]), s.inv(a), s.inv(h), s.solve(a, h),
+            s.cholesky(h), s.lu_solve(s.lu_factor(hilbert), hilbert[0]),
         ]
         print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
 """

@@ -72,9 +72,7 @@ pub fn decide(
         ..
     }) = &estimate
     {
-        return Ok(Gate::Closed(format!(
-            "by the trace, offloading does not pay: {reason}"
-        )));
+        return Ok(Gate::Closed(format!("the trace says so. {reason}")));
     }
     if let Err(problem) = check::find_gpu() {
         return Ok(Gate::Closed(format!("no usable GPU: {}", problem.cause)));
@@ -94,7 +92,7 @@ pub fn decide(
             // If the count cannot be kept, the verdict still lapses with age.
             let _ = verdict.store(&hash(job));
             return Ok(Gate::Closed(format!(
-                "by the stored verdict, offloading does not pay: {}",
+                "the stored verdict says so. {}",
                 verdict.reason
             )));
         }

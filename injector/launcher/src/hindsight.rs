@@ -35,9 +35,9 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
         .map(|process| process.saving_s.get())
         .fold(0.0, f64::max);
     let reason = if best_s > 0.0 {
-        format!("a GPU saves it {best_s:.2} s and takes {startup_s:.2} s to start")
+        format!("A GPU saves it {best_s:.2} s, and takes {startup_s:.2} s to start.")
     } else {
-        "it made no call that would gain".into()
+        "A GPU does not pay: it made no call that would gain.".into()
     };
     // Forked children that found CUDA started ahead by their parent have not shown what they gain.
     if best_s > startup_s || met(Reason::Forked) {

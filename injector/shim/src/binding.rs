@@ -14,7 +14,8 @@ use gpu_offload_common::symbol::Symbol;
 
 use crate::layout::Layout;
 use crate::modules::{self, Module};
-use crate::{entry, host, lifecycle, process, resolve};
+use crate::process::{self, Process};
+use crate::{entry, host, lifecycle, resolve};
 
 /// Code that is in no module, such as a compiler's output at run time, is bound a page at a time.
 const PAGE: usize = 4096;
@@ -74,6 +75,13 @@ pub fn forget_unloaded() {
     }
 }
 
+/// Forgets every binding.
+pub fn forget_all() {
+    (0..entry::COUNT)
+        .flat_map(list)
+        .for_each(|binding| binding.length.store(0, Relaxed));
+}
+
 #[inline(always)]
 fn list(index: usize) -> impl Iterator<Item = &'static Binding> {
     // SAFETY: a link is null or a binding that was complete when it was published, and is never freed.
@@ -86,6 +94,7 @@ fn list(index: usize) -> impl Iterator<Item = &'static Binding> {
 #[cold]
 #[inline(never)]
 fn bind(index: usize, caller: usize) -> &'static Binding {
+    host::unnoticed(|| Process::if_any().inspect(|process| process.exit.hold()));
     let name = entry::name(index).unwrap_or_default();
     let Some(binding) = host::unnoticed(|| resolve(&name, caller)).flatten() else {
         // There is nothing to call. End as the dynamic loader would have.

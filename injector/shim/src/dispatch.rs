@@ -12,6 +12,7 @@ use gpu_offload_verify::Judgement;
 
 use crate::binding::{Binding, Known};
 use crate::entry::Action;
+use crate::exit::Exit;
 use crate::host;
 use crate::layout::Arguments;
 use crate::nesting::{self, Mark};
@@ -25,6 +26,7 @@ const PATIENCE: f64 = 0.1;
 pub struct Pending {
     mark: Mark,
     began: Instant,
+    exit: Option<&'static Exit>,
     sequel: Sequel,
 }
 
@@ -101,10 +103,14 @@ pub unsafe fn begin(
             None => return Action::Return,
         }
     };
+    // A counter that all threads share would slow small calls down.
+    let exit = (call.shape().ops() >= LEAST_OPS).then(|| &Process::current().exit);
+    exit.inspect(|exit| exit.enter_cpu());
     pending
         .write(Pending {
             mark,
             began: Instant::now(),
+            exit,
             sequel,
         })
         .mark
@@ -116,6 +122,7 @@ pub unsafe fn begin(
 pub fn end(pending: &mut Pending) {
     let took = pending.began.elapsed();
     pending.mark.clear();
+    pending.exit.inspect(|exit| exit.leave_cpu());
     match std::mem::take(&mut pending.sequel) {
         Sequel::Nothing => {}
         Sequel::Learn(planned) => planned.learn(Side::Cpu, took.as_secs_f64()),

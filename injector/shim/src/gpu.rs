@@ -14,13 +14,16 @@ use crate::monitor::{self, Monitor};
 use crate::process::{self, setup};
 use crate::{host, lifecycle, nesting};
 
+/// How long a fork waits for libraries to load, and an exit for a call on the GPU.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 /// Whether this process, or one that it was forked from, has set about starting CUDA.
 static CUDA_TOUCHED: AtomicBool = AtomicBool::new(false);
 /// Held across a fork and across loading libraries, which would leave the child half of each.
 static LOADING_OR_FORKING: AtomicBool = AtomicBool::new(false);
 
 fn exclude_others() {
-    host::wait_until(|| !LOADING_OR_FORKING.swap(true, SeqCst));
+    host::wait_until(PATIENCE, || !LOADING_OR_FORKING.swap(true, SeqCst));
 }
 
 /// Waits until no library of the GPU is half loaded.
@@ -105,6 +108,11 @@ impl Gpu {
         self.back_end.get().is_some()
     }
 
+    /// Whether the process has CUDA to tear down when it exits.
+    pub fn is_started(&self) -> bool {
+        matches!(self.back_end.get(), Some(Some(_)))
+    }
+
     /// Makes a call on the GPU, starting that if need be, and gives the seconds that the call took.
     /// With `patience`, it gives way to other programs that load the GPU for longer than that.
     pub fn offload(&self, call: &Call, patience: Option<Duration>) -> Result<f64, Reason> {
@@ -131,7 +139,7 @@ impl Gpu {
     pub fn close(&self) {
         // A signal handler may call `exit` on a thread that is in the back end.
         if !self.closed.swap(true, SeqCst) && !nesting::in_back_end() {
-            host::wait_until(|| self.visitors.load(SeqCst) == 0);
+            host::wait_until(PATIENCE, || self.visitors.load(SeqCst) == 0);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::mem::MaybeUninit;
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 /// Round to nearest, no traps, no flushing to zero, no flags raised.
@@ -57,14 +57,11 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Waits until `done`, but never hangs the host. It polls, because locks do not survive a fork.
-pub fn wait_until(mut done: impl FnMut() -> bool) -> bool {
-    const PATIENCE_MS: u32 = 30_000;
-    (0..PATIENCE_MS).any(|_| {
-        done() || {
-            thread::sleep(Duration::from_millis(1));
-            false
-        }
-    })
+pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !done() && began.elapsed() < patience {
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// The calling thread's id.

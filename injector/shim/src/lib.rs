@@ -13,6 +13,7 @@ compile_error!("the shim is written for glibc on x86-64 Linux");
 mod binding;
 mod dispatch;
 mod entry;
+mod exit;
 mod gpu;
 mod host;
 mod layout;

@@ -86,6 +86,9 @@ extern "C" fn before_exit() {
     host::unnoticed(|| {
         if let Some(process) = Process::if_any() {
             process.gpu.close();
+            if process.gpu.is_started() {
+                process.exit.begin();
+            }
             process.routing.save();
             process.entry();
         }

@@ -11,6 +11,7 @@ use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine};
 use gpu_offload_state::{self as state, Ledger, Orders, Shared, Tally, unix_ns};
 
+use crate::exit::Exit;
 use crate::gpu::Gpu;
 use crate::routing::Routing;
 use crate::{host, modules};
@@ -87,6 +88,8 @@ pub struct Process {
     pub routing: Routing,
     /// Runs those for the GPU.
     pub gpu: Gpu,
+    /// Keeps calls out of a CPU library that is being torn down.
+    pub exit: Exit,
     entry: OnceLock<Option<&'static state::Process>>,
 }
 

@@ -9,7 +9,7 @@
  *   kill, _exit    an end without exit handlers
  *   trap           trap on floating-point exceptions, as gfortran -ffpe-trap does
  *   cuda           print whether a CUDA library is mapped, and the back end
- *   await          wait until cuSOLVER is mapped
+ *   await          wait until cuBLAS is mapped
  *   pause          print "paused", and wait for a line of input
  */
 #define _GNU_SOURCE
@@ -92,7 +92,7 @@ static void *follow(void *steps) {
         } else if (!strcmp(*step, "cuda")) {
             puts(mapped("libcu") || mapped("offload_cuda") ? "CUDA" : "no CUDA");
         } else if (!strcmp(*step, "await")) {
-            while (!mapped("libcusolver") && !mapped("offload_double")) usleep(1000);
+            while (!mapped("libcublas") && !mapped("offload_double")) usleep(1000);
         } else if (!strcmp(*step, "pause")) {
             puts("paused");
             while (getchar() > '\n') {}

@@ -3,10 +3,12 @@
  * -DMARK=x     what it leaves in c[0]; c[1] gets the hidden string lengths
  * -DSLEEP_MS=x how long it takes
  * -DANNOUNCE   print a line as it begins
+ * -DFRAGILE    abort if used once its destructor has run, and make the exit slow from there on
  * -DWIDE       64-bit integers under the plain names
  * -DNO_IDAMAX  nothing by which to tell the width
  */
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #ifndef MARK
@@ -21,6 +23,15 @@ typedef long integer;
 typedef int integer;
 #endif
 
+static volatile int destroyed;
+
+#ifdef FRAGILE
+__attribute__((destructor)) static void destroy(void) {
+    destroyed = 1;
+    usleep(300000);
+}
+#endif
+
 void dgemm_(char *ta, char *tb, integer *m, integer *n, integer *k, double *alpha, double *a,
             integer *lda, double *b, integer *ldb, double *beta, double *c, integer *ldc,
             size_t ta_length, size_t tb_length) {
@@ -28,6 +39,7 @@ void dgemm_(char *ta, char *tb, integer *m, integer *n, integer *k, double *alph
     puts("called");
 #endif
     if (SLEEP_MS) usleep(SLEEP_MS * 1000);
+    if (destroyed) abort();
     c[0] = MARK;
     c[1] = 100 * ta_length + tb_length;
 }
