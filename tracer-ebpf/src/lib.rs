@@ -48,6 +48,10 @@ impl Site {
     pub const SHARED_EXIT: u8 = 2;
     /// The hook that the dynamic loader calls for debuggers.
     pub const LOADER: u8 = 3;
+    /// The entry of an error handler, which may leave by an exception or `longjmp`.
+    pub const HANDLER: u8 = 4;
+    /// One of that handler's `ret` instructions.
+    pub const HANDLER_EXIT: u8 = 5;
 
     /// The site as a cookie.
     pub const fn cookie(self) -> u64 {
@@ -233,6 +237,8 @@ pub struct Thread {
     pub own_opened_ns: u64,
     /// The stack pointer at its last hit, if that was an exit.
     pub exit_sp: u64,
+    /// 1 if its open calls have entered an error handler that has not returned.
+    pub failing: u64,
     /// Outermost first.
     pub frames: [Frame; MAX_FRAMES],
 }
@@ -255,10 +261,10 @@ pub struct Control<W> {
     pub limit_ns: [W; 2],
     /// For each file, the generation of probes that counts, or 0.
     pub generations: [W; MAX_FILES],
-    /// How often functions that are not hot were entered.
-    pub entries: W,
-    /// The latest of those functions, in a ring.
-    pub recent: [W; 32],
+    /// How often probes that are not hot were hit.
+    pub hits: W,
+    /// The functions of the latest of those hits, in a ring.
+    pub recent: [W; 64],
 }
 
 /// Byte offsets in the running kernel's structures.
@@ -290,8 +296,8 @@ pub struct Globals<W> {
     pub cost_ns: [W; 2],
     /// The recorder is woken when this much waits in the ring buffer of calls.
     pub wake_bytes: W,
-    /// 1 if threads are to wait for the recorder to pause them.
-    pub pausing: W,
+    /// How long a thread waits for the recorder to begin pausing it, or 0.
+    pub patience_ns: W,
     /// The growth of a process's code, in pages, from which loading a library is paused for.
     pub pause_pages: W,
     /// 1 if whatever calls `exec` in the chosen cgroup is to be followed.

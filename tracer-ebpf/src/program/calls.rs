@@ -54,15 +54,27 @@ pub fn hit(ctx: &ProbeContext, site: Site) {
         usize::from(site.hot != 0 || !counts),
         cost_ns,
     );
-    let Some(thread) = thread_of(site) else {
-        return globals.table_full.add(u64::from(counts && is_entry));
-    };
-    advance_clock(thread, control, now, cost_ns);
     if !counts {
+        // After an `exec` this may be a probe of the former program, which had another slot.
+        if let Some(thread) = current_thread().filter(|thread| thread.slot == u32::from(site.slot))
+        {
+            advance_clock(thread, control, now, cost_ns);
+        }
         return;
     }
-    let registers = Registers::of(ctx);
-    let sp = registers.sp();
+    let Some(thread) = thread_of(site) else {
+        return globals.table_full.add(is_entry.into());
+    };
+    advance_clock(thread, control, now, cost_ns);
+    if site.hot == 0 {
+        let hits = control.hits.get();
+        control.hits.set(hits + 1);
+        control.recent[hits as usize % control.recent.len()].set(site.function.into());
+    }
+    let sp = Registers::of(ctx).sp();
+    if is_entry && thread.failing != 0 {
+        unwind(thread, u64::MAX, NO_FUNCTION);
+    }
     unwind(
         thread,
         sp,
@@ -72,7 +84,7 @@ pub fn hit(ctx: &ProbeContext, site: Site) {
             NO_FUNCTION
         },
     );
-    thread.alive_ns = now;
+    (thread.alive_ns, thread.failing) = (now, 0);
     if is_entry {
         enter(ctx, thread, control, globals, site);
         thread.exit_sp = 0;
@@ -83,6 +95,20 @@ pub fn hit(ctx: &ProbeContext, site: Site) {
         }
         thread.exit_sp = sp;
     }
+}
+
+/// After a `longjmp` the stack can look as if the call were still running. So a call that enters
+/// the error handler is taken to be over, unless the handler returns.
+#[inline(always)]
+pub fn handle_error(registers: Registers, entering: bool) {
+    let Some(thread) = current_thread() else {
+        return;
+    };
+    if entering && thread.failing == 0 {
+        unwind(thread, registers.sp(), NO_FUNCTION);
+        thread.alive_ns = now();
+    }
+    thread.failing = entering.into();
 }
 
 #[inline(always)]
@@ -142,11 +168,6 @@ fn enter(
     globals: &Globals<Word>,
     site: Site,
 ) {
-    if site.hot == 0 {
-        let entries = control.entries.get();
-        control.entries.set(entries + 1);
-        control.recent[entries as usize % control.recent.len()].set(site.function.into());
-    }
     let Some(layout) = LAYOUTS.get(layout_of(site.function)) else {
         return;
     };
@@ -268,7 +289,7 @@ pub fn sample(registers: Registers) {
         slot: slot as u16,
         ..Key::default()
     };
-    if let Some(thread) = current_thread() {
+    if let Some(thread) = current_thread().filter(|thread| thread.failing == 0) {
         unwind(thread, sp, NO_FUNCTION);
         thread.alive_ns = now;
         key.depth = u8::from(thread.open != 0);

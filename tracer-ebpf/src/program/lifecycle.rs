@@ -15,9 +15,6 @@ use crate::frames::unwind;
 use crate::maps::{CGROUP, FOLLOWED, NOTICES, THREADS, WAITS, globals};
 use crate::task::{Task, now, root_tid};
 
-/// How long a thread waits for the recorder to notice it.
-const PATIENCE_NS: u64 = 20_000_000;
-
 /// 0 on kernels without `bpf_loop`, whose verifier then passes over the call.
 #[unsafe(no_mangle)]
 static CAN_WAIT: Global<u8> = Global::new(0);
@@ -131,15 +128,17 @@ fn forget_thread(tid: u32) {
 struct Wait {
     tid: u32,
     since_ns: u64,
+    patience_ns: u64,
 }
 
 #[inline(always)]
 fn notify(mut notice: Notice) {
     notice.time_ns = now();
     let tid = notice.waiting;
+    let patience_ns = globals().map_or(0, |globals| globals.patience_ns.get());
     let waits = CAN_WAIT.load() != 0
         && tid != 0
-        && globals().is_some_and(|globals| globals.pausing.get() != 0)
+        && patience_ns != 0
         && WAITS.insert(tid, 0, BPF_ANY.into()).is_ok();
     if !waits {
         notice.waiting = 0;
@@ -153,6 +152,7 @@ fn notify(mut notice: Notice) {
             let mut wait = Wait {
                 tid,
                 since_ns: notice.time_ns,
+                patience_ns,
             };
             // SAFETY: the callback has the signature that the helper expects, and gets `wait`.
             unsafe {
@@ -174,5 +174,5 @@ extern "C" fn wait_is_over(_: u32, wait: &Wait) -> i64 {
     };
     // SAFETY: the map's memory outlives its entries.
     let claimed = unsafe { state.read_volatile() } == WAIT_CLAIMED;
-    i64::from(now() - wait.since_ns > PATIENCE_NS << u32::from(claimed))
+    i64::from(now() - wait.since_ns > wait.patience_ns << u32::from(claimed))
 }

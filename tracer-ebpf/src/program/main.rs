@@ -31,10 +31,12 @@ use crate::task::Task;
 fn probe(ctx: ProbeContext) -> u32 {
     // SAFETY: the argument is this program's context.
     let site = Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
-    if site.role == Site::LOADER {
-        lifecycle::loaded();
-    } else {
-        calls::hit(&ctx, site);
+    match site.role {
+        Site::LOADER => lifecycle::loaded(),
+        Site::HANDLER | Site::HANDLER_EXIT => {
+            calls::handle_error(Registers::of(&ctx), site.role == Site::HANDLER)
+        }
+        _ => calls::hit(&ctx, site),
     }
     0
 }

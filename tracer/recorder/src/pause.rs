@@ -25,12 +25,21 @@ use crate::target::process::allowed_cpus;
 
 const MOST_CATCHERS: usize = 4;
 /// A thread goes on after this long, even if the recorder is stuck on a slow file system.
-const LONGEST_PAUSE_NS: u64 = 2 * SECOND;
+const LONGEST_PAUSE_NS: u64 = 10 * SECOND;
 
 /// Keeps a thread paused until it is dropped.
 pub struct Pause {
     token: Option<Arc<()>>,
     wake: Arc<EventFd>,
+}
+
+impl Pause {
+    /// False once the catcher has let the thread go on.
+    pub fn holds(&self) -> bool {
+        self.token
+            .as_ref()
+            .is_some_and(|token| Arc::weak_count(token) > 0)
+    }
 }
 
 impl Drop for Pause {
@@ -91,10 +100,17 @@ impl Catchers {
                 held: Vec::new(),
             };
             let ring = Arc::clone(&ring);
+            let (ready, readiness) = std::sync::mpsc::channel();
             let thread = std::thread::Builder::new()
                 .name("catcher".into())
-                .spawn(move || catcher.run(cpu, ring.as_fd()))?;
+                .spawn(move || {
+                    settle_on(cpu);
+                    let _ = ready.send(());
+                    catcher.run(ring.as_fd());
+                })?;
             catchers.threads.push((thread, wake));
+            // Until then it might be queued behind the very thread that waits for it.
+            let _ = readiness.recv();
         }
         Ok(catchers)
     }
@@ -125,20 +141,7 @@ struct Catcher {
 }
 
 impl Catcher {
-    fn run(mut self, cpu: usize, ring: BorrowedFd) {
-        let mut only = CpuSet::new();
-        let _ = only
-            .set(cpu)
-            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only));
-        crate::clock::hurry();
-        // SAFETY: the call reads one parameter. Without the privilege, nothing changes.
-        unsafe {
-            libc::sched_setscheduler(
-                0,
-                libc::SCHED_FIFO,
-                &libc::sched_param { sched_priority: 1 },
-            )
-        };
+    fn run(mut self, ring: BorrowedFd) {
         loop {
             let stopping = self.shared.stopping.load(Ordering::SeqCst);
             self.catch();
@@ -195,6 +198,23 @@ impl Catcher {
             let _ = self.shared.changes.send((notice, pause));
         }
     }
+}
+
+/// Pins the calling thread to a CPU, where it runs ahead of ordinary threads.
+fn settle_on(cpu: usize) {
+    let mut only = CpuSet::new();
+    let _ = only
+        .set(cpu)
+        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only));
+    crate::clock::hurry();
+    // SAFETY: the call reads one parameter. Without the privilege, nothing changes.
+    unsafe {
+        libc::sched_setscheduler(
+            0,
+            libc::SCHED_FIFO,
+            &libc::sched_param { sched_priority: 1 },
+        )
+    };
 }
 
 fn ptrace(request: libc::c_uint, tid: u32, signal: libc::c_int) -> bool {

@@ -189,6 +189,35 @@ impl<'a> Elf<'a> {
         Ok(())
     }
 
+    /// The name of one symbol.
+    pub fn name(&self, table: &Section, index: u32) -> Option<Vec<u8>> {
+        let at = table
+            .sh_offset
+            .get(LE)
+            .checked_add(u64::from(index) * size_of::<Sym64<LE>>() as u64)?;
+        let start = u64::from(
+            read::<Sym64<LE>>(self.file, at, 1)
+                .ok()?
+                .pop()?
+                .st_name
+                .get(LE),
+        );
+        let names = self.sections.get(table.sh_link.get(LE) as usize)?;
+        let len = names
+            .sh_size
+            .get(LE)
+            .checked_sub(start)?
+            .min(MAX_NAME as u64);
+        let mut name = read(
+            self.file,
+            names.sh_offset.get(LE).checked_add(start)?,
+            len as usize,
+        )
+        .ok()?;
+        name.truncate(name.iter().position(|&byte| byte == 0)?);
+        Some(name)
+    }
+
     /// Hands `each` the address of every slot that the loader fills with a symbol's address, and
     /// that symbol's place in the dynamic table.
     pub fn bound_slots(&self, mut each: impl FnMut(u64, u32)) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What there is to probe in a mapped file. All places are offsets in the file.
 
+mod code;
 mod exits;
 mod file;
 pub mod names;
@@ -10,20 +11,18 @@ use std::io;
 use std::ops::Range;
 
 use gpu_offload_common::symbol::Form;
+use gpu_offload_ebpf::Site;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use self::exits::{Body, Target};
+use self::code::Code;
+pub use self::code::{Ends, MAX_TAIL_CALLS};
 use self::file::{Elf, Symbol};
 use self::names::Kind;
 use crate::kernel::layout::Convention;
 
 const MAX_FUNCTIONS: usize = 1024;
-const MAX_FUNCTION_BYTES: u64 = 1 << 20;
-/// The code that is disassembled in one file.
-const MAX_FILE_BYTES: u64 = 64 << 20;
-/// The exits of a function, and the other functions that are searched for them.
-const MAX_EXITS: usize = 64;
-const MAX_TAIL_CALLS: usize = 16;
+const MAX_HOOKS: usize = 16;
+const MAX_HOOK_BYTES: u64 = 64 << 10;
 /// The symbols or slots of one kind that are kept in memory.
 const MAX_KEPT: usize = 200_000;
 
@@ -31,10 +30,7 @@ const MAX_KEPT: usize = 200_000;
 #[derive(Debug)]
 pub struct Function {
     pub convention: Convention,
-    pub entry: u64,
-    pub exits: Vec<u64>,
-    /// The exits of functions that it jumps to.
-    pub shared_exits: Vec<u64>,
+    pub ends: Ends,
     /// Whether other files can call it.
     pub exported: bool,
     /// Whether the file's own calls to it go through the loader, and so to a preloaded library.
@@ -46,8 +42,8 @@ pub struct Image {
     pub functions: Vec<Function>,
     /// How many more it has, which cannot be probed safely.
     pub refused: u64,
-    /// The function that the dynamic loader calls after each change, for debuggers.
-    pub loader_hook: Option<u64>,
+    /// What else there is to probe, and its [`Site::role`].
+    pub hooks: BTreeMap<u64, u8>,
     /// Its BLAS code, in order.
     blas_code: Vec<Range<u64>>,
     /// Its LAPACKE code, in order.
@@ -82,10 +78,9 @@ impl Image {
         if !found.is_empty() {
             let mut code = Code::new(&elf)?;
             for found in found.values() {
-                match code.function(found) {
+                match found.function(&mut code) {
                     // It only jumps to another file, as SciPy's stubs do, and is probed there.
-                    Some(function)
-                        if function.exits.is_empty() && function.shared_exits.is_empty() => {}
+                    Some(function) if function.ends.never_returns() => {}
                     Some(function) => image.functions.push(function),
                     None => image.refused += 1,
                 }
@@ -99,6 +94,22 @@ impl Image {
         Ok(image)
     }
 
+    fn add_hook(&mut self, elf: &Elf, symbol: Symbol, offset: u64, role: u8) {
+        let code = elf.code(symbol.address, symbol.size.min(MAX_HOOK_BYTES));
+        let Some(body) = code.and_then(|code| exits::body(&code, offset)) else {
+            return;
+        };
+        self.hooks.insert(body.entry, role);
+        if role == Site::HANDLER {
+            self.hooks.extend(
+                body.returns
+                    .into_iter()
+                    .take(MAX_HOOKS)
+                    .map(|exit| (exit, Site::HANDLER_EXIT)),
+            );
+        }
+    }
+
     /// Gives the routines by address, so that a function with several names comes once.
     fn read_symbols(
         &mut self,
@@ -106,7 +117,7 @@ impl Image {
         kind: Kind,
         all_wide: bool,
     ) -> io::Result<BTreeMap<u64, Found>> {
-        let mut found = BTreeMap::new();
+        let (mut found, mut hooks_left) = (BTreeMap::new(), MAX_HOOKS);
         for (table, exported) in [(SHT_DYNSYM, true), (SHT_SYMTAB, false)] {
             // A library that exports its routines has no others.
             let Some(table) = elf
@@ -123,11 +134,11 @@ impl Image {
                     ranges.extend((ranges.len() < MAX_KEPT).then_some(offset..offset + symbol.size))
                 };
                 let routine = names::routine(name);
-                if name == b"_dl_debug_state" {
-                    let body = elf
-                        .code(symbol.address, symbol.size.min(64))
-                        .and_then(|code| exits::body(&code, offset));
-                    self.loader_hook = Some(body.map_or(offset, |body| body.entry));
+                if let Some(role) = names::hook(name) {
+                    if hooks_left > 0 {
+                        hooks_left -= 1;
+                        self.add_hook(elf, symbol, offset, role);
+                    }
                 } else if names::is_lapacke(name) {
                     keep(&mut self.lapacke_code);
                 } else if kind == Kind::Other && (routine.is_some() || names::is_blas_code(name)) {
@@ -167,117 +178,43 @@ struct Found {
     dynamic: Vec<u32>,
 }
 
-/// Disassembles routines and what they jump to.
-struct Code<'a> {
-    elf: &'a Elf<'a>,
-    /// The size of each function, by its address.
-    sizes: HashMap<u64, u64>,
-    /// The function of this file that each slot is bound to, unless another file takes over.
-    slots: HashMap<u64, u64>,
-    /// The dynamic symbols that have such a slot.
-    bound: HashSet<u32>,
-    bytes_left: u64,
+impl Found {
+    fn function(&self, code: &mut Code) -> Option<Function> {
+        let mut ends = code.ends(self.symbol)?;
+        // A jump to the routine's own name in another file forwards the call, which is probed there.
+        let is_own = |name: &Vec<u8>| {
+            names::routine(name).is_some_and(|symbol| symbol.routine == self.convention.routine)
+        };
+        ends.imports.retain(|name| !is_own(name));
+        Some(Function {
+            convention: self.convention,
+            exported: !self.dynamic.is_empty(),
+            interposable: self.dynamic.iter().any(|&index| code.is_bound(index)),
+            ends,
+        })
+        .filter(|function| !function.ends.exits.contains(&function.ends.entry))
+    }
 }
 
-impl<'a> Code<'a> {
-    fn new(elf: &'a Elf<'a>) -> io::Result<Self> {
-        let (mut sizes, mut dynamic) = (HashMap::new(), HashMap::new());
-        for kind in [SHT_DYNSYM, SHT_SYMTAB] {
-            let Some(table) = elf.section(kind) else {
-                continue;
-            };
-            elf.functions(table, |symbol, _| {
-                if sizes.len().max(dynamic.len()) < MAX_KEPT {
-                    sizes.insert(symbol.address, symbol.size);
-                    dynamic.extend((kind == SHT_DYNSYM).then_some((symbol.index, symbol.address)));
-                }
-            })?;
-        }
-        let (mut slots, mut bound) = (HashMap::new(), HashSet::new());
-        elf.bound_slots(|slot, index| {
-            if let Some(&address) = dynamic.get(&index).filter(|_| slots.len() < MAX_KEPT) {
-                slots.insert(slot, address);
-                bound.insert(index);
-            }
+/// The ends of those exported functions of `file` that are called one of `names`.
+pub fn ends_of(file: &File, names: &HashSet<Vec<u8>>) -> io::Result<HashMap<Vec<u8>, Ends>> {
+    let Some(elf) = Elf::open(file)? else {
+        return Ok(HashMap::new());
+    };
+    let mut found = HashMap::new();
+    if let Some(table) = elf.section(SHT_DYNSYM) {
+        elf.named_functions(table, |symbol, name| {
+            found.extend(names.get(name).map(|name| (name, symbol)))
         })?;
-        Ok(Self {
-            elf,
-            sizes,
-            slots,
-            bound,
-            bytes_left: MAX_FILE_BYTES,
-        })
     }
-
-    fn body(&mut self, address: u64, size: u64) -> Option<Body> {
-        self.bytes_left = self
-            .bytes_left
-            .checked_sub(size)
-            .filter(|_| size <= MAX_FUNCTION_BYTES)?;
-        exits::body(&self.elf.code(address, size)?, address)
+    if found.is_empty() {
+        return Ok(HashMap::new());
     }
-
-    /// The start of the function in this file that a jump leads to.
-    fn destination(&self, target: Target) -> Option<u64> {
-        /// `endbr64`, then `bnd jmp`.
-        const STUB_BYTES: u64 = 11;
-        let slot = match target {
-            Target::Address(address) if self.sizes.contains_key(&address) => return Some(address),
-            Target::Address(stub) => {
-                let code = self
-                    .elf
-                    .code(stub, STUB_BYTES)
-                    .or_else(|| self.elf.code(stub, 6))?;
-                exits::stub_slot(&code, stub)?
-            }
-            Target::Slot(slot) => slot,
-        };
-        self.slots.get(&slot).copied()
-    }
-
-    fn function(&mut self, found: &Found) -> Option<Function> {
-        let Body {
-            entry,
-            returns,
-            mut jumps,
-        } = self.body(found.symbol.address, found.symbol.size)?;
-        let (mut visited, mut shared) = (vec![found.symbol.address], Vec::new());
-        while let Some(target) = jumps.pop().filter(|_| visited.len() <= MAX_TAIL_CALLS) {
-            let Some(address) = self
-                .destination(target)
-                .filter(|address| !visited.contains(address))
-            else {
-                continue;
-            };
-            visited.push(address);
-            if let Some(body) = self
-                .sizes
-                .get(&address)
-                .copied()
-                .and_then(|size| self.body(address, size))
-            {
-                shared.extend(body.returns);
-                jumps.extend(body.jumps);
-            }
-        }
-        if returns.contains(&entry) || returns.len() + shared.len() > MAX_EXITS {
-            return None;
-        }
-        let offsets = |addresses: Vec<u64>| {
-            addresses
-                .into_iter()
-                .map(|at| self.elf.offset_of(at, 1))
-                .collect::<Option<_>>()
-        };
-        Some(Function {
-            convention: found.convention,
-            entry: self.elf.offset_of(entry, 1)?,
-            exits: offsets(returns)?,
-            shared_exits: offsets(shared)?,
-            exported: !found.dynamic.is_empty(),
-            interposable: found.dynamic.iter().any(|index| self.bound.contains(index)),
-        })
-    }
+    let mut code = Code::new(&elf)?;
+    Ok(found
+        .into_iter()
+        .filter_map(|(name, symbol)| Some((name.clone(), code.ends(symbol)?)))
+        .collect())
 }
 
 #[cfg(test)]
@@ -325,8 +262,8 @@ mod tests {
                 (
                     f.convention.routine.to_string(),
                     f.convention.wide,
-                    f.exits.len(),
-                    f.shared_exits.len(),
+                    f.ends.exits.len(),
+                    f.ends.shared_exits.len(),
                     f.interposable,
                 )
             })
@@ -344,7 +281,7 @@ mod tests {
         let mut exits = image
             .functions
             .iter()
-            .flat_map(|f| f.exits.iter().chain(&f.shared_exits));
+            .flat_map(|f| f.ends.exits.iter().chain(&f.ends.shared_exits));
         assert!(exits.all(|&offset| LIBRARY[offset as usize] == 0xc3));
     }
 
@@ -370,7 +307,7 @@ mod tests {
                 bytes[at..].iter_mut().take(run).for_each(|old| *old = byte);
             }
             for function in image(&bytes).map(|image| image.functions).unwrap_or_default() {
-                let mut offsets = function.exits.iter().chain(&function.shared_exits).chain([&function.entry]);
+                let mut offsets = function.ends.exits.iter().chain(&function.ends.shared_exits).chain([&function.ends.entry]);
                 prop_assert!(offsets.all(|&offset| offset < bytes.len() as u64));
             }
         }

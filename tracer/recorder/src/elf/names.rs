@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use gpu_offload_common::symbol::Symbol;
+use gpu_offload_ebpf::Site;
 
 /// What a file is, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,15 @@ pub fn routine(name: &[u8]) -> Option<Symbol> {
             .collect()
     });
     SYMBOLS.get(name).copied()
+}
+
+/// The [`Site::role`] of a function that is probed although it is no routine.
+pub fn hook(name: &[u8]) -> Option<u8> {
+    match name.strip_prefix(b"scipy_").unwrap_or(name) {
+        b"_dl_debug_state" => Some(Site::LOADER),
+        b"xerbla_" | b"xerbla_64_" | b"cblas_xerbla" => Some(Site::HANDLER),
+        _ => None,
+    }
 }
 
 /// Whether a symbol is of LAPACK's C interface, whose calls count as the program's own.

@@ -16,6 +16,7 @@ use gpu_offload_ebpf::Control;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use self::pace::{Context, Pace};
+pub use self::probes::ForeignExits;
 use self::probes::Probes;
 use crate::clock::{self, MILLISECOND};
 use crate::elf::Image;
@@ -86,7 +87,7 @@ impl Governor {
         let mut state = lock(&self.state);
         let (probes, _) = state.processes.entry(slot).or_insert_with(|| {
             let control = &self.controls[usize::from(slot)];
-            control.entries.set(0);
+            control.hits.set(0);
             control
                 .limit_ns
                 .iter()
@@ -98,6 +99,13 @@ impl Governor {
             (probes, pace)
         });
         probes.add(file, image)
+    }
+
+    /// Says where the functions of the file numbered `number` return from in other files.
+    pub fn set_foreign_exits(&self, slot: u16, number: usize, foreign: Vec<ForeignExits>) {
+        if let Some((probes, _)) = lock(&self.state).processes.get_mut(&slot) {
+            probes.set_foreign_exits(number, foreign);
+        }
     }
 
     /// Removes a process's probes. They cease to count before this returns.

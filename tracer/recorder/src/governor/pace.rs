@@ -7,7 +7,7 @@
 use gpu_offload_ebpf::GLIMPSE_NS;
 
 use super::budget::{Allowance, Moments};
-use super::probes::{Ends, Probes};
+use super::probes::{Probes, Which};
 use crate::clock::{self, MICROSECOND, MILLISECOND, SECOND};
 use crate::kernel::maps::Table;
 
@@ -190,7 +190,7 @@ impl Pace {
                 }
             }
             Phase::Hunting { window, .. } if probes.control.min_volume.get() == 0 => {
-                probes.arm(Ends::Exits, Some(window));
+                probes.arm(Which::Exits, Some(window));
                 self.settle(probes, clock::now());
                 self.phase = self.open_phase(quota_ns);
             }
@@ -214,7 +214,7 @@ impl Pace {
 
     fn open(&mut self, probes: &mut Probes, period_ns: u64, quota_ns: u64) {
         let before_ns = clock::thread_cpu_ns();
-        let window = probes.arm(Ends::Both, None);
+        let window = probes.arm(Which::Both, None);
         let arming_ns = clock::thread_cpu_ns() - before_ns;
         begin(probes, window, period_ns / GLIMPSE_NS);
         // Removing the probes is as much work again. With a CPU to spare, the process feels only
@@ -237,7 +237,7 @@ impl Pace {
 
     fn hunt(&mut self, probes: &mut Probes, volume: u64) {
         probes.disarm();
-        let window = probes.arm(Ends::Entries, None);
+        let window = probes.arm(Which::Entries, None);
         probes.control.min_volume.set(volume);
         begin(probes, window, 0);
         self.phase = Phase::Hunting {

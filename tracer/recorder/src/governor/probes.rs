@@ -21,10 +21,17 @@ enum State {
 
 /// Which probes of a function are meant.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ends {
+pub enum Which {
     Both,
     Entries,
     Exits,
+}
+
+/// Exits in one file that return for functions of another.
+pub struct ForeignExits {
+    pub file: Arc<File>,
+    /// The function's place in its image, and the exit's offset.
+    pub exits: Vec<(usize, u64)>,
 }
 
 struct ProbedFile {
@@ -32,6 +39,7 @@ struct ProbedFile {
     image: Arc<Image>,
     /// Of each of the image's functions.
     states: Vec<State>,
+    foreign: Vec<ForeignExits>,
     cold: Link,
 }
 
@@ -73,7 +81,7 @@ impl Probes {
         &self,
         number: usize,
         chosen: impl Fn(usize) -> bool,
-        ends: Ends,
+        which: Which,
         site: Site,
     ) -> io::Result<Link> {
         let probed = &self.files[number];
@@ -91,26 +99,53 @@ impl Probes {
                 role,
                 ..site
             };
-            if ends != Ends::Entries {
-                for &offset in &function.shared_exits {
+            if which != Which::Entries {
+                for &offset in &function.ends.shared_exits {
                     sites.entry(offset).or_insert(site(Site::SHARED_EXIT));
                 }
                 sites.extend(
                     function
+                        .ends
                         .exits
                         .iter()
                         .map(|&offset| (offset, site(Site::EXIT))),
                 );
             }
-            if ends != Ends::Exits {
-                sites.insert(function.entry, site(Site::ENTRY));
+            if which != Which::Exits {
+                sites.insert(function.ends.entry, site(Site::ENTRY));
             }
         }
-        self.linker.link(
+        let mut link = self.linker.link(
             &probed.file,
             self.pid,
             &sites.into_iter().collect::<Vec<_>>(),
-        )
+        )?;
+        for foreign in probed.foreign.iter().filter(|_| which != Which::Entries) {
+            let exits = foreign
+                .exits
+                .iter()
+                .filter(|&&(place, _)| chosen(place))
+                .map(|&(place, offset)| {
+                    let function = function_id(number, &probed.image.functions[place]);
+                    (
+                        offset,
+                        Site {
+                            slot: self.slot,
+                            function,
+                            role: Site::SHARED_EXIT,
+                            ..site
+                        },
+                    )
+                });
+            let exits: Vec<_> = exits.collect::<HashMap<_, _>>().into_iter().collect();
+            // Without them a call is still recorded, as cut at its end.
+            link.join(
+                self.linker
+                    .link(&foreign.file, self.pid, &exits)
+                    .unwrap_or_default(),
+            );
+        }
+        Ok(link)
     }
 
     /// Probes a file's cold functions. They all begin to count at one instant, at which any earlier
@@ -123,7 +158,7 @@ impl Probes {
         let link = self.link(
             number,
             |place| self.files[number].states[place] == State::Cold,
-            Ends::Both,
+            Which::Both,
             site,
         )?;
         self.control.generations[number].set(site.generation.into());
@@ -140,6 +175,7 @@ impl Probes {
             file,
             image,
             states: vec![State::Cold; count],
+            foreign: Vec::new(),
             cold: Link::default(),
         });
         let mut result = self.link_cold(number);
@@ -155,7 +191,7 @@ impl Probes {
                 match self.link(
                     number,
                     |other| other == place,
-                    Ends::Both,
+                    Which::Both,
                     Site {
                         generation: next_generation(),
                         ..Site::default()
@@ -178,6 +214,20 @@ impl Probes {
         result.map(|()| refused as u64)
     }
 
+    pub fn set_foreign_exits(&mut self, number: usize, foreign: Vec<ForeignExits>) {
+        let count =
+            |foreign: &[ForeignExits]| foreign.iter().map(|file| file.exits.len()).sum::<usize>();
+        if let Some(probed) = self
+            .files
+            .get_mut(number)
+            .filter(|probed| count(&foreign) > count(&probed.foreign))
+        {
+            probed.foreign = foreign;
+            // This fails only if the process has ended.
+            let _ = self.link_cold(number);
+        }
+    }
+
     fn resting_key(&self, function: u16) -> u32 {
         Site {
             slot: self.slot,
@@ -187,12 +237,12 @@ impl Probes {
         .resting_key()
     }
 
-    /// Makes hot the functions that were entered most often just now. Gives whether there were any.
+    /// Makes hot the functions whose probes were hit most often just now. Gives whether there were any.
     pub fn rest_busiest(&mut self, resting: &mut Table<u32, u8>) -> bool {
         let recent = &self.control.recent;
         let recent: Vec<_> = recent
             .iter()
-            .take(self.control.entries.get() as usize)
+            .take(self.control.hits.get() as usize)
             .map(Word::get)
             .collect();
         let share = |id: u16| {
@@ -208,7 +258,7 @@ impl Probes {
             .unwrap_or(0)
             .div_ceil(4)
             .max(1);
-        self.control.entries.set(0);
+        self.control.hits.set(0);
         let mut any = false;
         for number in 0..self.files.len() {
             let ProbedFile { image, states, .. } = &mut self.files[number];
@@ -247,7 +297,7 @@ impl Probes {
 
     /// Sets probes on the hot functions, for the window `window` or else for a new one, whose number
     /// it gives. They count once that number is in the control.
-    pub fn arm(&mut self, ends: Ends, window: Option<u16>) -> u16 {
+    pub fn arm(&mut self, which: Which, window: Option<u16>) -> u16 {
         let site = Site {
             generation: window.unwrap_or_else(next_generation),
             hot: 1,
@@ -257,7 +307,8 @@ impl Probes {
             let states = &self.files[number].states;
             // This fails only if the process has ended.
             if states.contains(&State::Hot)
-                && let Ok(link) = self.link(number, |place| states[place] == State::Hot, ends, site)
+                && let Ok(link) =
+                    self.link(number, |place| states[place] == State::Hot, which, site)
             {
                 self.hot.join(link);
             }

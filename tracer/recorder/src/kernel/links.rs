@@ -45,6 +45,8 @@ struct Pool {
     queue: VecDeque<OwnedFd>,
     threads: usize,
     busy: usize,
+    /// How many threads are making perf links, each of which would wait for one being closed.
+    linking: usize,
 }
 
 pub struct Linker {
@@ -88,14 +90,19 @@ impl Linker {
                 ));
             }
             (Method::Perf(source), _) => {
-                for (&(_, site), probe) in probes.iter().zip(cookies) {
-                    match perf_link(self.program.as_fd(), source, &path, pid, probe) {
-                        Ok(fd) => link.0.push((site, fd)),
-                        Err(error) => {
-                            self.close(link);
-                            return Err(error);
-                        }
-                    }
+                self.lock().linking += 1;
+                let linked = probes
+                    .iter()
+                    .zip(cookies)
+                    .try_for_each(|(&(_, site), probe)| {
+                        perf_link(self.program.as_fd(), source, &path, pid, probe)
+                            .map(|fd| link.0.push((site, fd)))
+                    });
+                self.lock().linking -= 1;
+                self.work.notify_one();
+                if let Err(error) = linked {
+                    self.close(link);
+                    return Err(error);
                 }
             }
         }
@@ -138,7 +145,9 @@ impl Linker {
         crate::clock::hurry();
         let mut pool = self.lock();
         loop {
-            if let Some(fd) = pool.queue.pop_front() {
+            if pool.linking == 0
+                && let Some(fd) = pool.queue.pop_front()
+            {
                 pool.busy += 1;
                 drop(pool);
                 drop(fd);

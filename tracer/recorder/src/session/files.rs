@@ -1,5 +1,6 @@
 //! The files that processes have mapped, each read once.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
@@ -7,8 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::elf::Image;
 use crate::elf::names::Kind;
+use crate::elf::{Ends, Image};
 use crate::target::mappings::Mapping;
 
 /// Beyond this many, files that no process uses any more are forgotten.
@@ -22,6 +23,14 @@ pub struct Mapped {
     pub image: Arc<Image>,
     /// Open if there is something to probe, since probes are set by way of it.
     pub file: Option<Arc<File>>,
+    /// The functions that other files jump to, as far as they have been looked up here.
+    pub ends: RefCell<HashMap<Vec<u8>, Option<Ends>>>,
+}
+
+impl Mapped {
+    pub fn has_blas(&self) -> bool {
+        self.kind == Kind::Blas || !self.image.functions.is_empty()
+    }
 }
 
 /// An inode in one state of its contents.
@@ -60,7 +69,9 @@ impl Files {
             .and_then(|file| Ok((Image::read(&file, &path)?, file)))
         {
             Ok((image, file)) => {
-                let probed = !image.functions.is_empty() || image.loader_hook.is_some();
+                let probed = Kind::of(&path) == Kind::Blas
+                    || !image.functions.is_empty()
+                    || !image.hooks.is_empty();
                 (image, probed.then(|| Arc::new(file)))
             }
             Err(error) => {
@@ -78,6 +89,7 @@ impl Files {
             path,
             image: Arc::new(image),
             file,
+            ends: RefCell::default(),
         });
         self.known.insert(version, Rc::clone(&mapped));
         Some(mapped)

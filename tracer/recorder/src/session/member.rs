@@ -32,7 +32,7 @@ pub struct Member {
     pub slot: Option<u16>,
     /// What it has mapped. `None` is a file that cannot be read.
     pub files: HashMap<FileId, Option<Rc<Mapped>>>,
-    /// The probes on its dynamic loader.
+    /// The probes on its dynamic loader and its error handlers.
     pub hooks: Link,
     pub scanned_ns: u64,
     /// Its CPU time when it arrived, and the latest reading.

@@ -8,6 +8,7 @@ mod recording;
 mod roster;
 mod samples;
 mod space;
+mod tails;
 
 use std::io;
 use std::process::Child;

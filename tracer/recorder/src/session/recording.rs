@@ -9,11 +9,11 @@ use gpu_offload_format::Lost;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::roster::Roster;
+use super::roster::{LATE, Roster};
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::governor::budget::Allowance;
 use crate::kernel::maps::receive;
-use crate::pause::{Catchers, Change};
+use crate::pause::{Catchers, Change, Pause};
 use crate::target::process;
 
 pub const TICK: Duration = Duration::from_millis(100);
@@ -22,8 +22,12 @@ const EPOCH_GRACE_NS: u64 = 200 * MILLISECOND;
 /// Under a limit, processes are paused for this share of it, and for this long at first.
 const PAUSE_SHARE: f64 = 0.1;
 const PAUSE_AT_ONCE_NS: u64 = 500 * MILLISECOND;
-/// Under a limit, a library with less code than this is probed without a pause.
-const PAUSE_PAGES: u64 = 64;
+/// Once this much of that is spent, a library with less than this many pages of code is probed
+/// without a pause. Python loads hundreds of those, and hardly any BLAS is so small.
+const THRIFT: (u64, u64) = (25 * MILLISECOND, 64);
+
+/// How long a thread waits to be paused, under a limit and without one.
+const PATIENCE_NS: [u64; 2] = [20 * MILLISECOND, 200 * MILLISECOND];
 
 pub struct Recording {
     pub roster: Roster,
@@ -55,11 +59,7 @@ impl Recording {
             .map(|limit| limit * PAUSE_SHARE);
         let pauses =
             rate.map(|rate| Allowance::new(rate, PAUSE_AT_ONCE_NS as f64 / SECOND as f64 / rate));
-        roster
-            .kernel
-            .globals
-            .pause_pages
-            .set(if pauses.is_some() { PAUSE_PAGES } else { 1 });
+
         let recording = Self {
             roster,
             events,
@@ -80,15 +80,30 @@ impl Recording {
             .pauses
             .as_ref()
             .is_none_or(|pauses| pauses.left_ns > 0.0);
-        self.roster
-            .kernel
-            .globals
-            .pausing
-            .set((self.may_pause && affordable).into());
+        let thrifty = self
+            .pauses
+            .as_ref()
+            .is_some_and(|pauses| pauses.capacity_ns - pauses.left_ns > THRIFT.0 as f64);
+        let globals = self.roster.kernel.globals;
+        globals.pause_pages.set(if thrifty { THRIFT.1 } else { 1 });
+        let patience_ns = PATIENCE_NS[usize::from(self.pauses.is_none())];
+        globals.patience_ns.set(if self.may_pause && affordable {
+            patience_ns
+        } else {
+            0
+        });
     }
 
     pub fn change(&mut self, (notice, pause): Change) {
-        self.roster.change(&notice, pause.is_some());
+        if notice.waiting != 0 && pause.is_none() {
+            log::info!(
+                "process {}: thread {} could not be paused",
+                notice.pid,
+                notice.waiting
+            );
+        }
+        self.roster
+            .change(&notice, &|| pause.as_ref().is_some_and(Pause::holds));
         if notice.waiting != 0
             && let Some(pauses) = &mut self.pauses
         {
@@ -181,7 +196,7 @@ impl Recording {
         self.catchers = None;
         while let Ok((notice, _)) = self.changes.try_recv() {
             if notice.kind == gpu_offload_ebpf::Notice::EXIT {
-                self.roster.change(&notice, false);
+                self.roster.change(&notice, LATE);
             }
         }
         let windows: Vec<_> = self
@@ -223,6 +238,7 @@ impl Recording {
                 let watched = frame.key.hot == 0
                     || windows.get(thread.slot as usize) == Some(&frame.window.into());
                 let running = watched
+                    && thread.failing == 0
                     && process::has_frame(account.pid, thread.tid, frame.sp, frame.key.caller);
                 let total_ns =
                     (if running { now } else { thread.alive_ns }).saturating_sub(frame.start_ns);

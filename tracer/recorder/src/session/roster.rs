@@ -10,6 +10,7 @@ use super::files::{Files, Mapped};
 use super::ledger::{Account, Ledger};
 use super::member::{Arrival, Member};
 use super::space::Attachment;
+use super::tails::foreign_exits;
 use crate::clock::{self, SECOND};
 use crate::elf::names::Kind;
 use crate::governor::Governor;
@@ -22,6 +23,11 @@ const RESCAN_NS: u64 = 2 * SECOND;
 /// How long a slot's last sums can take to come out of the kernel.
 const LINGER_NS: u64 = 3 * SECOND;
 
+/// Says whether code that is probed now cannot have run unseen, because its thread is still paused
+/// or the trace is only beginning.
+type InTime<'a> = &'a dyn Fn() -> bool;
+pub const LATE: InTime = &|| false;
+
 pub struct Roster {
     pub kernel: Kernel,
     pub ledger: Ledger,
@@ -31,8 +37,8 @@ pub struct Roster {
     pub roots: HashSet<u32>,
     governor: Governor,
     free_slots: VecDeque<u16>,
-    /// The processes on which the kernel program and `members` disagreed at the last review.
-    differing: HashSet<u32>,
+    /// The processes on which the kernel program and `members` disagree, and since when.
+    differing: HashMap<u32, u64>,
     /// The slots of processes that have ended, and when their last events will have come.
     lingering: VecDeque<(u16, u64)>,
     with_command_lines: bool,
@@ -53,7 +59,7 @@ impl Roster {
             roots: HashSet::new(),
             governor,
             free_slots: (0..OWN_SLOT).collect(),
-            differing: HashSet::new(),
+            differing: HashMap::new(),
             lingering: VecDeque::new(),
             with_command_lines,
         }
@@ -72,7 +78,7 @@ impl Roster {
             lost.set(lost.get() + 1);
         } else if process::is_alive(pid) {
             self.arrive(pid, Arrival::Found, clock::now());
-            self.scan(pid, at_start);
+            self.scan(pid, &|| at_start);
         } else {
             // It ended before the kernel program could see it do so.
             self.kernel.followed.remove(pid);
@@ -80,8 +86,7 @@ impl Roster {
         }
     }
 
-    /// `paused` says that the thread concerned runs no further until this returns.
-    pub fn change(&mut self, notice: &Notice, paused: bool) {
+    pub fn change(&mut self, notice: &Notice, in_time: InTime) {
         let Notice { pid, time_ns, .. } = *notice;
         match notice.kind {
             Notice::FORK => self.arrive(pid, Arrival::Forked, time_ns),
@@ -99,7 +104,7 @@ impl Roster {
             .get(&pid)
             .is_some_and(|member| member.scanned_ns <= time_ns)
         {
-            self.scan(pid, paused);
+            self.scan(pid, in_time);
         }
     }
 
@@ -139,8 +144,8 @@ impl Roster {
         self.kernel.linker.close(member.hooks);
     }
 
-    /// Probes whatever the process has newly mapped. `in_time` says that none of it has run unseen.
-    fn scan(&mut self, pid: u32, in_time: bool) {
+    /// Probes whatever the process has newly mapped.
+    fn scan(&mut self, pid: u32, in_time: InTime) {
         let Some(mut member) = self.members.remove(&pid) else {
             return;
         };
@@ -154,7 +159,7 @@ impl Roster {
     }
 
     /// Gives whether a loader was newly hooked.
-    fn scan_once(&mut self, member: &mut Member, in_time: bool) -> bool {
+    fn scan_once(&mut self, member: &mut Member, in_time: InTime) -> bool {
         let Some(mappings) = mappings::read(member.pid)
             .ok()
             .filter(|mappings| !mappings.is_empty())
@@ -175,22 +180,8 @@ impl Roster {
         member.files = files;
         let mut hooked = false;
         for mapped in &new {
-            if let (Some(file), Some(hook)) = (&mapped.file, mapped.image.loader_hook) {
-                let probe = (
-                    hook,
-                    Site {
-                        role: Site::LOADER,
-                        ..Site::default()
-                    },
-                );
-                hooked |= self
-                    .kernel
-                    .linker
-                    .link(file, member.pid, &[probe])
-                    .map(|link| member.hooks.join(link))
-                    .is_ok();
-            }
-            if mapped.kind == Kind::Blas || !mapped.image.functions.is_empty() {
+            hooked |= self.hook(member, mapped);
+            if mapped.has_blas() {
                 self.attach(member, mapped, in_time);
             }
         }
@@ -202,8 +193,48 @@ impl Roster {
                 .iter()
                 .any(|(_, mapped)| mapped.kind == Kind::Trampoline);
             account.space.regions = regions;
+            if let Some(slot) = member
+                .slot
+                .filter(|_| new.iter().any(|mapped| mapped.has_blas()))
+            {
+                let libraries: Vec<_> = member
+                    .files
+                    .values()
+                    .flatten()
+                    .filter(|mapped| mapped.has_blas())
+                    .cloned()
+                    .collect();
+                for (number, attachment) in account.space.attachments.iter().enumerate() {
+                    self.governor.set_foreign_exits(
+                        slot,
+                        number,
+                        foreign_exits(&attachment.mapped.image, &libraries),
+                    );
+                }
+            }
         }
-        hooked && (member.arrival == Arrival::Found || !in_time)
+        hooked && (member.arrival == Arrival::Found || !in_time())
+    }
+
+    /// Gives whether the file is a dynamic loader.
+    fn hook(&self, member: &mut Member, mapped: &Mapped) -> bool {
+        let probe = |(&offset, &role)| {
+            (
+                offset,
+                Site {
+                    role,
+                    ..Site::default()
+                },
+            )
+        };
+        let probes: Vec<_> = mapped.image.hooks.iter().map(probe).collect();
+        // A process whose loader cannot be probed is still looked at now and then.
+        let link = mapped
+            .file
+            .as_ref()
+            .and_then(|file| self.kernel.linker.link(file, member.pid, &probes).ok());
+        member.hooks.join(link.unwrap_or_default());
+        probes.iter().any(|(_, site)| site.role == Site::LOADER)
     }
 
     fn open_account(&mut self, member: &mut Member) -> Option<u16> {
@@ -236,7 +267,7 @@ impl Roster {
         member.slot
     }
 
-    fn attach(&mut self, member: &mut Member, mapped: &Rc<Mapped>, in_time: bool) {
+    fn attach(&mut self, member: &mut Member, mapped: &Rc<Mapped>, in_time: InTime) {
         let Some(slot) = self.open_account(member) else {
             return self
                 .files
@@ -289,8 +320,8 @@ impl Roster {
             library,
             since_ns: clock::now(),
         });
-        self.ledger.writer.summary.lost.late_attachments += u64::from(!in_time);
-        if !in_time || member.arrival == Arrival::Found {
+        self.ledger.writer.summary.lost.late_attachments += u64::from(!in_time());
+        if !in_time() || member.arrival == Arrival::Found {
             for tid in process::threads(member.pid) {
                 account.early.entry(tid).or_default();
             }
@@ -319,18 +350,13 @@ impl Roster {
             .chain(self.members.keys())
             .copied()
             .collect();
-        // A notice may be on its way, so a difference counts only if it is still there next time.
-        let differing = pids
-            .iter()
-            .copied()
-            .filter(|pid| followed.contains(pid) != self.members.contains_key(pid))
-            .collect();
-        let before = std::mem::replace(&mut self.differing, differing);
+        let before = std::mem::take(&mut self.differing);
         for pid in pids {
-            match (
-                before.contains(&pid) && self.differing.contains(&pid),
-                followed.contains(&pid),
-            ) {
+            let differs = followed.contains(&pid) != self.members.contains_key(&pid);
+            let since_ns = before.get(&pid).copied().unwrap_or(now);
+            self.differing.extend(differs.then_some((pid, since_ns)));
+            // A notice may be on its way, so a difference counts only if it lasts.
+            match (differs && now - since_ns > SECOND, followed.contains(&pid)) {
                 (true, true) => self.arrive(pid, Arrival::Found, now),
                 (true, false) => self.change(
                     &Notice {
@@ -339,7 +365,7 @@ impl Roster {
                         time_ns: now,
                         ..Notice::default()
                     },
-                    false,
+                    LATE,
                 ),
                 (false, _) => {}
             }
@@ -348,7 +374,7 @@ impl Roster {
                 .get(&pid)
                 .is_some_and(|member| now.saturating_sub(member.scanned_ns) > RESCAN_NS)
             {
-                self.scan(pid, false);
+                self.scan(pid, LATE);
             }
         }
         let summary = &mut self.ledger.writer.summary;

@@ -61,9 +61,7 @@ impl Space {
     pub fn origin(&self, key: &Key) -> Origin {
         match self.at(key.caller) {
             Some((mapped, offset)) if mapped.image.is_inner_code(offset) => Origin::Library,
-            Some((mapped, _)) if mapped.image.functions.is_empty() && mapped.kind != Kind::Blas => {
-                Origin::Program
-            }
+            Some((mapped, _)) if !mapped.has_blas() => Origin::Program,
             _ => Origin::Beside,
         }
     }

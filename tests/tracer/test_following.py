@@ -1,0 +1,181 @@
+"""Finding the calls wherever they are: new libraries, threads, processes and namespaces."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from support import unavailable
+from tracer.helpers import (
+    EXACT,
+    NOBODY,
+    SUDO,
+    Puppet,
+    Trace,
+    Tracing,
+    has_breakpoints,
+    puppet_program,
+    toy_blas,
+    trace_command,
+)
+
+pytestmark = pytest.mark.root
+both_kinds_of_link = pytest.mark.parametrize(
+    "links", [(), ("--perf-links",)], ids=["multi", "perf"]
+)
+
+
+def script(*lines):
+    """A shell command in which a new puppet loads the toy library and obeys `lines`."""
+    return f"exec {puppet_program()} 'load {toy_blas()}' " + " ".join(f"'{line}'" for line in lines)
+
+
+def only_child(pid):
+    for path in Path("/proc").glob("[0-9]*/status"):
+        try:
+            if f"\nPPid:\t{pid}\n" in path.read_text():
+                return int(path.parent.name)
+        except OSError:
+            continue
+    raise AssertionError(f"{pid} has no child")
+
+
+@both_kinds_of_link
+def test_later_libraries_threads_and_children(children, links):
+    puppet = Puppet(children, library=False)
+    tracing = Tracing(children, "--pid", puppet.pid, *EXACT, *links)
+    load = f"load {toy_blas()}"
+    puppet.do(load, "gemm 1 10", "thread 2 20", "fork 3 30", "unload", load, "gemm 4 40")
+    puppet.begin(f"spawn {script('gemm 5 50')} > /dev/null")
+    puppet.expect()
+    puppet.begin(f"exec {script('gemm 6 60')}")
+    puppet.end()
+    trace = tracing.wait()
+
+    assert trace.counts("m") == {1: 10, 2: 20, 3: 30, 4: 40, 5: 50, 6: 60}
+    assert trace.lost == {}
+    first = {m: trace.where(m=m)[0] for m in range(1, 7)}
+    assert {m for m, row in first.items() if row["pid"] == puppet.pid} == {1, 2, 4, 6}
+    assert {m for m, row in first.items() if row["tid"] != row["pid"]} == {2}
+    assert {m for m, row in first.items() if row["forked"]} == {3}
+    assert first[3]["ppid"] == first[5]["ppid"] == puppet.pid
+    assert first[6]["process_start"] > first[1]["process_start"]
+
+
+@pytest.mark.parametrize("options", [EXACT, ()], ids=["exact", "default"])
+def test_a_command_runs_as_the_caller_and_its_first_call_counts(options):
+    command = f"id -u; id -G; {script('gemm 1 3')}"
+    if not options:
+        # Under a limit only a library of a real one's size is paused for.
+        command = f"LD_PRELOAD={toy_blas()}; export LD_PRELOAD; {command}"
+    result, trace = trace_command("sh", "-c", command, options=options, env=SUDO)
+    assert result.stdout.split()[:2] == [str(NOBODY), str(NOBODY)]
+    assert trace.counts("routine", "flags") == {("dgemm", "NT"): 3}
+    assert Path("trace.parquet").stat().st_uid == NOBODY
+    assert trace.summary["source"] == "command"
+
+
+def test_without_pauses_a_library_is_probed_late_and_the_trace_says_so(children):
+    puppet = Puppet(children, library=False)
+    tracing = Tracing(children, "--pid", puppet.pid, "--no-pause", *EXACT)
+    puppet.do(f"load {toy_blas()}")
+    time.sleep(1)
+    puppet.do("gemm 1 5")
+    trace = tracing.stop()
+    assert trace.counts("m") == {1: 5}
+    assert trace.lost == {"late_attachments": 1}
+
+
+def test_several_pids_and_no_bystander(children):
+    puppets = [Puppet(children) for _ in range(3)]
+    tracing = Tracing(children, "--pid", puppets[0].pid, "--pid", puppets[1].pid, *EXACT)
+    assert [has_breakpoints(puppet.pid, toy_blas()) for puppet in puppets] == [True, True, False]
+    for count, puppet in enumerate(puppets, 1):
+        puppet.do(f"gemm 1 {count}")
+        puppet.end()
+    assert tracing.wait().counts("pid") == {puppets[0].pid: 1, puppets[1].pid: 2}
+
+
+def test_a_library_that_was_replaced_on_disk(children, tmp_path):
+    library = Path(shutil.copy(toy_blas(), tmp_path))
+    puppet = Puppet(children, library=library)
+    library.unlink()
+    library.write_text("something else")
+    tracing = Tracing(children, "--pid", puppet.pid, *EXACT)
+    puppet.do("gemm 1 5")
+    assert tracing.stop(signal.SIGTERM).counts("library") == {str(library): 5}
+
+
+def test_a_child_in_other_mount_and_pid_namespaces(children, tmp_path):
+    private = tmp_path / "private"
+    private.mkdir()
+    setup = f'mount -t tmpfs none {private} && cp {toy_blas()} {private} && exec "$0"'
+    unshare = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-c", setup)
+    puppet = Puppet(children, *unshare, library=private / "libtoyblas.so")
+    assert not list(private.iterdir())
+    inner = only_child(puppet.pid)
+    tracing = Tracing(children, "--pid", puppet.pid, *EXACT)
+    puppet.do("gemm 1 5", "fork 2 6")
+    puppet.end()
+    trace = tracing.wait()
+    assert trace.counts("m") == {1: 5, 2: 6}
+    assert trace.counts("pid", "tid", m=1) == {(inner, inner): 5}
+
+
+def test_a_reused_pid_is_another_process(children):
+    """In a PID namespace of its own, where the next pid can be chosen, and the tracer runs too."""
+    next_pid = "echo 499 > /proc/sys/kernel/ns_last_pid"
+    first, second, third = (f"{next_pid}; ({script(f'gemm {n} {n}')})" for n in (1, 2, 3))
+    for name in ("turn", "back"):
+        os.mkfifo(name)
+    traced = f"{first}; {second}; echo > turn; read x < back"
+    Path("stranger.sh").write_text(f"read x < turn; {third}; echo > back")
+    outside = (
+        "unshare",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        'sh stranger.sh & "$@"',
+        "sh",
+    )
+    trace = Tracing(children, *EXACT, "--", "sh", "-c", traced, prefix=outside).wait()
+    assert trace.counts("pid", "m") == {(500, 1): 1, (500, 2): 2}
+    assert len(trace.counts("process_start")) == 2
+
+
+@pytest.fixture
+def cgroup():
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"]
+    group = (roots or unavailable("a cgroup2 mount"))[0] / f"gpu-offload-test-{os.getpid()}"
+    (group / "below").mkdir(parents=True)
+    yield group
+    (group / "below").rmdir()
+    group.rmdir()
+
+
+def test_a_cgroup_with_members_that_join_later(cgroup, children):
+    def join(group):
+        return ("sh", "-c", f'echo $$ > {group}/cgroup.procs; exec "$0"')
+
+    early, outsider = Puppet(children, *join(cgroup / "below")), Puppet(children)
+    tracing = Tracing(children, "--cgroup", cgroup, *EXACT)
+    late = Puppet(children, *join(cgroup))
+    for count, puppet in enumerate([early, late, outsider], 1):
+        puppet.do(f"gemm 1 {count}")
+        puppet.end()
+    assert tracing.stop().counts("pid") == {early.pid: 1, late.pid: 2}
+
+
+def test_duration_ends_the_trace_and_leaves_the_command_running(children):
+    tracing = Tracing(children, "--duration", "300ms", "--", puppet_program())
+    assert tracing.process.wait(60) == 0
+    assert Trace().summary["wall_ns"] >= 300e6
+    stdout, stderr = tracing.process.communicate("nothing\n")
+    assert stdout == "done\n"
+    assert "the command is still running" in stderr
