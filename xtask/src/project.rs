@@ -7,6 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+/// The variables that tests need and that sudo would drop.
+const KEPT: [&str; 6] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "CHROMIUM",
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_OFFLOAD_CUDA_PATH",
+    "GPU_OFFLOAD_NO_SKIP",
+];
+
 /// A shell whose working directory is the top of the checkout.
 pub struct Project {
     pub shell: Shell,
@@ -58,7 +68,7 @@ impl Project {
         // The tracer hands its command and its output to the user who called sudo, who cannot
         // enter root's temporary folders.
         let env = env.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]);
-        let kept = ["PATH", "CHROMIUM", "GPU_OFFLOAD_NO_SKIP"]
+        let kept = KEPT
             .into_iter()
             .filter_map(|name| Some(format!("{name}={}", self.shell.var(name).ok()?)));
         env.args(kept)

@@ -30,36 +30,47 @@ pub enum Need {
 }
 
 impl Need {
-    fn debian_packages(self) -> Vec<&'static str> {
+    fn debian_packages(self, project: &Project) -> Vec<&'static str> {
         const PYTHON: &[&str] = &["python3", "python3-venv"];
         const BLAS: &[&str] = &["libopenblas-dev", "gfortran"];
         const SUITES: &[&str] = &["libblas-test", "liblapack-test"];
         const OTHER_BLAS: &[&str] = &["libblas-dev", "liblapack3", "libblis4-openmp"];
         const PROGRAMS: &[&str] = &["r-base-core", "octave", "liblapacke-dev"];
+        // Ubuntu's package only installs a snap, which cannot read the tests' temporary folders.
+        let system = project
+            .shell
+            .read_file("/etc/os-release")
+            .unwrap_or_default();
+        let browser: &[&str] = if system.lines().any(|line| line == "ID=debian") {
+            &["chromium"]
+        } else {
+            &[]
+        };
         let groups: &[&[&str]] = match self {
             Need::Build => &[],
             Need::Bundle => &[BLAS, SUITES],
             Need::Python => &[PYTHON],
             Need::Benchmarks => &[PYTHON, BLAS, &["bpftrace"]],
-            Need::Tests => &[PYTHON, BLAS, SUITES, OTHER_BLAS, PROGRAMS],
+            Need::Tests => &[PYTHON, BLAS, SUITES, OTHER_BLAS, PROGRAMS, browser],
         };
         [&["build-essential"], groups.concat().as_slice()].concat()
     }
 }
 
 pub fn install(project: &Project, need: Need) -> Result<()> {
+    debian(project, &need.debian_packages(project))?;
+    rust_source(project)?;
     // Compiling the linker takes processors and the rest mostly the network, so they overlap.
     std::thread::scope(|scope| {
-        let toolchain = scope.spawn(|| ebpf_toolchain(&Project::open()?));
-        packages(project, need)?;
-        toolchain
+        let linker = scope.spawn(|| bpf_linker(&Project::open()?));
+        environments(project, need)?;
+        linker
             .join()
-            .map_err(|_| anyhow!("installing the eBPF toolchain panicked"))?
+            .map_err(|_| anyhow!("installing bpf-linker panicked"))?
     })
 }
 
-fn packages(project: &Project, need: Need) -> Result<()> {
-    debian(project, &need.debian_packages())?;
+fn environments(project: &Project, need: Need) -> Result<()> {
     if matches!(need, Need::Python | Need::Benchmarks | Need::Tests) {
         if python_minor_version(project)? < 11 {
             bail!(
@@ -76,14 +87,6 @@ fn packages(project: &Project, need: Need) -> Result<()> {
         pip_environment(project, "numpy1")?;
     } else {
         eprintln!("NumPy 1.26 has no wheels for Python above 3.12: its tests will be skipped");
-    }
-    // Ubuntu's package only installs a snap, which cannot read the tests' temporary folders.
-    if project
-        .shell
-        .read_file("/etc/os-release")
-        .is_ok_and(|os| os.contains("\nID=debian"))
-    {
-        debian(project, &["chromium"])?;
     }
     for (name, specs) in CONDA {
         conda_environment(project, name, specs)?;
@@ -130,9 +133,8 @@ fn debian(project: &Project, packages: &[&str]) -> Result<()> {
     Ok(install.ignore_stdout().run()?)
 }
 
-fn ebpf_toolchain(project: &Project) -> Result<()> {
+fn bpf_linker(project: &Project) -> Result<()> {
     let sh = &project.shell;
-    rust_source(project)?;
     if !project.has("bpf-linker") {
         cmd!(
             sh,
