@@ -5,6 +5,7 @@ pub mod backend;
 mod call;
 mod decode;
 mod example;
+pub mod manners;
 mod number;
 mod owned;
 mod provider;
