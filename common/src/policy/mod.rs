@@ -2,10 +2,12 @@
 //! prediction and a run cannot drift apart.
 
 mod level;
+mod screen;
 
 use std::sync::Arc;
 
 pub use level::Level;
+pub use screen::Screen;
 
 use crate::profile::{Model, Prediction};
 use crate::{Reason, Shape};
@@ -13,9 +15,6 @@ use crate::{Reason, Shape};
 /// A call with fewer operations never goes to the GPU: one core finishes it in about the time of
 /// the shortest round trip. This does not depend on the profile, so it can be tested without one.
 pub const LEAST_OPS: f64 = 4e6;
-
-/// A call with no size above this has fewer than [`LEAST_OPS`] operations, whatever its routine.
-pub const ALWAYS_SMALL: u64 = 32;
 
 /// Where a call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,24 +160,6 @@ impl Router {
             cpu_s,
             gpu_s,
             once_s: startup_s + first_call_s,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Routine;
-
-    #[test]
-    fn no_routine_has_much_to_do_at_a_size_that_is_always_small() {
-        for routine in Routine::all() {
-            let typical = Shape::typical(routine, true, ALWAYS_SMALL);
-            let shape = Shape {
-                k: ALWAYS_SMALL,
-                ..typical
-            };
-            assert!(shape.ops() < LEAST_OPS, "{routine}");
         }
     }
 }

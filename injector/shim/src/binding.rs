@@ -12,7 +12,7 @@ use std::{iter, ptr};
 use gpu_offload_call::Provider;
 use gpu_offload_common::symbol::Symbol;
 
-use crate::layout::Layout;
+use crate::layout::{Layout, Shortcut};
 use crate::modules::{self, Module};
 use crate::process::{self, Process};
 use crate::{entry, host, lifecycle, resolve};
@@ -23,18 +23,23 @@ const PAGE: usize = 4096;
 /// cuSOLVER does some of its work in the CPU's LAPACK, from threads of its own too.
 const CUDA_LIBRARIES: [&str; 1] = ["libcusolver"];
 
-static HEADS: [AtomicPtr<Binding>; entry::COUNT] =
+/// The first binding of each export.
+pub static HEADS: [AtomicPtr<Binding>; entry::COUNT] =
     [const { AtomicPtr::new(ptr::null_mut()) }; entry::COUNT];
 static ANY_BOUND: AtomicBool = AtomicBool::new(false);
 
 /// The meaning of one name to one calling module.
 pub struct Binding {
-    start: usize,
-    /// Zero once the calling module has been unloaded.
-    length: AtomicUsize,
-    next: AtomicPtr<Binding>,
+    /// Where the calling module begins.
+    pub start: usize,
+    /// Its length; zero once it has been unloaded.
+    pub length: AtomicUsize,
+    /// The same name's binding for another module.
+    pub next: AtomicPtr<Binding>,
     /// The function that the call would have reached without the shim.
     pub target: usize,
+    /// Which calls may jump straight there.
+    pub shortcut: Shortcut,
     /// What that function is. Without this, calls are forwarded unread.
     pub routine: Option<Known>,
 }
@@ -152,6 +157,9 @@ fn resolve(name: &CStr, caller: usize) -> Option<Binding> {
         length: span.len().into(),
         next: AtomicPtr::default(),
         target,
+        shortcut: routine
+            .as_ref()
+            .map_or(Shortcut::UNREAD, |it| it.layout.shortcut(it.count_all)),
         routine,
     })
 }

@@ -8,17 +8,19 @@ use std::arch::naked_asm;
 use std::ffi::CString;
 use std::mem::{MaybeUninit, offset_of};
 
+use gpu_offload_common::policy::LEAST_OPS;
+
 use crate::binding::{self, Binding};
 use crate::dispatch::{self, Pending};
 use crate::host;
-use crate::layout::Arguments;
+use crate::layout::{Arguments, Test};
 
 macro_rules! stub {
     ($name:ident, $index:literal) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         extern "C" fn $name() {
-            naked_asm!("mov r11d, {}", "jmp {}", const $index, sym trampoline)
+            naked_asm!("mov r11d, {}", "jmp {}", const $index, sym shortcut)
         }
     };
 }
@@ -52,7 +54,89 @@ struct Frame {
     pending: MaybeUninit<Pending>,
 }
 
-/// Takes the index of the exported function in `r11`, which calls may always overwrite.
+/// Sends a call that is plainly small to its function, and any other to the [`trampoline`].
+///
+/// Both take the index of the export in `r11`. That and `r10` are the only registers that change,
+/// and any call may change them.
+#[unsafe(naked)]
+extern "C" fn shortcut() {
+    naked_asm!(
+        ".macro borrowed_registers move",
+        "  \\move rdi, 48",
+        "  \\move rsi, 40",
+        "  \\move rdx, 32",
+        "  \\move rcx, 24",
+        ".endm",
+        // The red zone, below the stack pointer, is safe from signal handlers.
+        ".macro to_red_zone register, offset",
+        "  mov [rsp - \\offset], \\register",
+        ".endm",
+        ".macro from_red_zone register, offset",
+        "  mov \\register, [rsp - \\offset]",
+        ".endm",
+
+        ".cfi_startproc",
+        "borrowed_registers to_red_zone",
+        "to_red_zone r8, 16",
+        "to_red_zone r9, 8",
+        // As `binding::find`.
+        "lea r10, [rip + {heads}]",
+        "mov r10, [r10 + 8 * r11]",
+        "2:",
+        "test r10, r10",
+        "jz 6f",
+        "mov rdi, [rsp]",
+        "sub rdi, [r10 + {start}]",
+        "cmp rdi, [r10 + {length}]",
+        "jb 3f",
+        "mov r10, [r10 + {next}]",
+        "jmp 2b",
+
+        "3:",
+        "cmp byte ptr [r10 + {test}], {by_address}",
+        "jb 5f",
+        ".set .Lplace, 0",
+        ".irp register, rdi, rsi, rdx, rcx",
+        "  mov \\register, [r10 + {places} + .Lplace]",
+        "  lea \\register, [rsp + 8 * \\register]",
+        "  .set .Lplace, .Lplace + 8",
+        ".endr",
+        "ja 4f",
+        ".irp register, rdi, rsi, rdx, rcx",
+        "  mov \\register, [\\register]",
+        ".endr",
+        "4:",
+        ".irp register, di, si, dx, cx",
+        "  mov e\\register, [r\\register]",
+        ".endr",
+        "add rdx, rcx",
+        "imul rdi, rsi",
+        "jo 6f",
+        "imul rdi, rdx",
+        "jo 6f",
+        "cmp rdi, [r10 + {limit}]",
+        "jae 6f",
+        "5:",
+        "borrowed_registers from_red_zone",
+        "jmp [r10 + {target}]",
+        "6:",
+        "borrowed_registers from_red_zone",
+        "jmp {trampoline}",
+        ".cfi_endproc",
+        heads = sym binding::HEADS,
+        start = const offset_of!(Binding, start),
+        length = const offset_of!(Binding, length),
+        next = const offset_of!(Binding, next),
+        target = const offset_of!(Binding, target),
+        test = const offset_of!(Binding, shortcut.test),
+        places = const offset_of!(Binding, shortcut.places),
+        limit = const offset_of!(Binding, shortcut.limit),
+        by_address = const Test::ByAddress as u8,
+        trampoline = sym trampoline,
+    )
+}
+
+/// Saves the call's registers, asks [`enter`] what to do, and does it.
 #[unsafe(naked)]
 extern "C" fn trampoline() {
     naked_asm!(
@@ -138,7 +222,7 @@ extern "C" fn trampoline() {
     )
 }
 
-/// The path of a small call, which takes no lock and allocates nothing.
+/// Binds the call. If it turns out to be small, this takes no lock and allocates nothing.
 ///
 /// # Safety
 /// `stack` points to the return address of the call whose registers are in `frame`.
@@ -153,14 +237,16 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, index: u32) -
     };
     let binding = binding::find(index as usize, caller);
     frame.target.write(binding.target);
-    match &binding.routine {
-        // SAFETY: the binding is of this call's routine.
-        Some(routine) if routine.count_all || !unsafe { routine.layout.is_small(&arguments) } => {
-            frame.stack_words.write(routine.layout.stack_words());
-            // SAFETY: as above.
-            unsafe { examine(binding, &arguments, &mut frame.pending) }
+    let Some(routine) = &binding.routine else {
+        return Action::Jump;
+    };
+    // SAFETY: the binding is of this call's routine.
+    unsafe {
+        if !routine.count_all && routine.layout.shape(&arguments).ops() < LEAST_OPS {
+            return Action::Jump;
         }
-        _ => Action::Jump,
+        frame.stack_words.write(routine.layout.stack_words());
+        examine(binding, &arguments, &mut frame.pending)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading a call's arguments where the caller left them.
 
 use gpu_offload_call::{Call, Refusal};
-use gpu_offload_common::policy::{ALWAYS_SMALL, LEAST_OPS};
+use gpu_offload_common::policy::Screen;
 use gpu_offload_common::symbol::{Form, Symbol};
 use gpu_offload_common::table::{Element, Kind, MAX_ARGS, MAX_FLAGS};
 use gpu_offload_common::{Routine, Shape};
@@ -39,6 +39,38 @@ impl<'a> Arguments<'a> {
             Some(slot) => unsafe { *self.stack.add(slot) },
         }
     }
+}
+
+/// What the assembly needs to tell that a call is small.
+#[repr(C)]
+pub struct Shortcut {
+    /// How it finds out.
+    pub test: Test,
+    /// Where the [`Screen`]'s sizes are, in words from the return address, once the registers have
+    /// been stored just below that.
+    pub places: [isize; 4],
+    /// The screen's limit.
+    pub limit: u64,
+}
+
+/// How the assembly tells that a call is small.
+#[repr(u8)]
+pub enum Test {
+    /// Every call is passed on unread.
+    Never = 0,
+    /// The sizes are passed by address.
+    ByAddress = 1,
+    /// They are passed by value.
+    ByValue = 2,
+}
+
+impl Shortcut {
+    /// For a function whose arguments are not known.
+    pub const UNREAD: Self = Self {
+        test: Test::Never,
+        places: [0; 4],
+        limit: 0,
+    };
 }
 
 /// Where one exported function has its options and sizes.
@@ -92,13 +124,21 @@ impl Layout {
         (self.words + lengths.count()).saturating_sub(IN_REGISTERS)
     }
 
-    /// Whether the call is too small for any GPU.
-    #[inline]
-    pub unsafe fn is_small(&self, arguments: &Arguments) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let [m, n, k] = self.sizes(arguments);
-            m.max(n).max(k) <= ALWAYS_SMALL || self.shape(arguments).ops() < LEAST_OPS
+    /// The shortcut for small calls; with `count_all`, one that no call takes.
+    pub fn shortcut(&self, count_all: bool) -> Shortcut {
+        let screen = Screen::of(self.routine);
+        let place = |size| {
+            let position = self.sizes[size as usize].map_or(0, isize::from) - IN_REGISTERS as isize;
+            position + isize::from(position >= 0)
+        };
+        Shortcut {
+            test: if self.form == Form::Cblas {
+                Test::ByValue
+            } else {
+                Test::ByAddress
+            },
+            places: screen.sizes.map(place),
+            limit: if count_all { 0 } else { screen.limit },
         }
     }
 
@@ -118,8 +158,15 @@ impl Layout {
             }
             .unwrap_or(0);
         }
-        // SAFETY: the caller's promise.
-        let [m, n, k] = unsafe { self.sizes(arguments) };
+        // SAFETY: the argument is a size: the address of an integer, or its value.
+        let read = |position: u8| unsafe {
+            let word = arguments.word(position.into());
+            match self.form {
+                Form::Fortran => (word as *const u32).read_unaligned(),
+                Form::Cblas => word as u32,
+            }
+        };
+        let [m, n, k] = self.sizes.map(|position| position.map_or(0, read).into());
         Shape {
             routine: self.routine,
             flags,
@@ -127,23 +174,6 @@ impl Layout {
             n,
             k,
         }
-    }
-
-    #[inline(always)]
-    unsafe fn sizes(&self, arguments: &Arguments) -> [u64; 3] {
-        // SAFETY: the argument is a size: the address of an integer, or its value.
-        let read = |position: u8| unsafe {
-            match (arguments.word(position.into()), self.form) {
-                (word @ 1.., Form::Fortran) => (word as *const u32).read_unaligned(),
-                (word, _) => word as u32,
-            }
-        };
-        let [m, n, k] = self.sizes;
-        [
-            m.map_or(0, read).into(),
-            n.map_or(0, read).into(),
-            k.map_or(0, read).into(),
-        ]
     }
 
     /// The whole call, checked. Its integers have 64 bits if `wide`.

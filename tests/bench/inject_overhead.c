@@ -1,0 +1,51 @@
+/* Usage: ROUTINE M N K THREADS. Prints the nanoseconds that one small call takes: the fastest
+ * batch of each thread, since disturbances only ever add time, and of those the slowest. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { BATCHES = 100, CALLS = 5000, LARGEST = 64 };
+
+void dgemm_(), dtrsm_();
+
+static int solving, m, n, k;
+
+static double now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static void *measure(void *result) {
+    double a[LARGEST * LARGEST] = {0}, b[LARGEST * LARGEST] = {0}, c[LARGEST * LARGEST];
+    double one = 1, zero = 0, best = 1e300;
+    for (int batch = 0; batch < BATCHES; batch++) {
+        double start = now_ns();
+        for (int call = 0; call < CALLS; call++) {
+            if (solving)
+                dtrsm_("L", "L", "N", "U", &m, &n, &one, a, &m, b, &m);
+            else
+                dgemm_("N", "N", &m, &n, &k, &one, a, &m, b, &k, &zero, c, &m);
+        }
+        double each = (now_ns() - start) / CALLS;
+        if (each < best) best = each;
+    }
+    *(double *)result = best;
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    solving = !strcmp(argv[1], "dtrsm");
+    m = atoi(argv[2]), n = atoi(argv[3]), k = atoi(argv[4]);
+    int count = atoi(argv[5]);
+    pthread_t threads[count];
+    double results[count], slowest = 0;
+    for (int i = 0; i < count; i++) pthread_create(threads + i, NULL, measure, results + i);
+    for (int i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+        if (results[i] > slowest) slowest = results[i];
+    }
+    printf("%f\n", slowest);
+}
