@@ -38,7 +38,7 @@ def test_a_program_with_nothing_to_offload_maps_no_cuda_and_is_then_left_alone(g
     first, second = inject(*command, env=gpu), inject(*command, env=gpu)
     assert (first.stdout, first.reasons("dgemm")) == ("no CUDA\n", {"too_small": 5})
     assert not second.report["injected"]
-    assert "does not pay: it made no call that would gain" in second.stderr
+    assert "takes 0.05 s to start would save 0.00 s" in second.stderr
 
 
 @pytest.mark.usefixtures("paying")

@@ -34,11 +34,7 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
         .iter()
         .map(|process| process.saving_s.get())
         .fold(0.0, f64::max);
-    let reason = if best_s > 0.0 {
-        format!("A GPU saves it {best_s:.2} s, and takes {startup_s:.2} s to start.")
-    } else {
-        "A GPU does not pay: it made no call that would gain.".into()
-    };
+    let reason = format!("A GPU that takes {startup_s:.2} s to start would save {best_s:.2} s.");
     // Forked children that found CUDA started ahead by their parent have not shown what they gain.
     if best_s > startup_s || met(Reason::Forked) {
         let verdict = Verdict::new(true, reason, to_warm(processes, startup_s), profile);
