@@ -137,9 +137,8 @@ def overhead(children: Children, seconds: float, repeats: int) -> None:
 
 
 def accuracy(children: Children, seconds: float, repeats: int) -> None:
-    print(
-        "| Tiny calls to each large one | Its order | Share of the time | Error |\n|---|---|---|---|"
-    )
+    print("| Tiny calls to each large one | Its order | Share of the time | Error |")
+    print("|---|---|---|---|")
     for tiny, order in [(1000, 300), (30_000, 300), (100_000, 600), (100_000, 400)]:
         worker = start(children, tiny, order)
         worker.size_for(2 * seconds)

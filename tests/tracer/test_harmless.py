@@ -54,7 +54,8 @@ def test_r_leaves_a_call_by_longjmp():
     script = f"""
 dyn.load("{LIB_DIR}/libblas.so.3")
 N <- charToRaw("N"); a <- numeric(49)
-tryCatch(.C("dgemm_", N, N, 7L, 7L, 7L, 1, a, 1L, a, 1L, 0, a, 1L), error = function(e) cat("caught"))
+tryCatch(.C("dgemm_", N, N, 7L, 7L, 7L, 1, a, 1L, a, 1L, 0, a, 1L),
+         error = function(e) cat("caught"))
 a <- matrix(0.5, 90, 90)
 for (i in 1:3) a %*% a
 """

@@ -235,7 +235,7 @@ pub struct Thread {
     pub window: u64,
     /// When that opened, on its own clock.
     pub own_opened_ns: u64,
-    /// The stack pointer at its last hit, if that was an exit.
+    /// The stack pointer at its last hit, if that was an exit in the same window.
     pub exit_sp: u64,
     /// 1 if its open calls have entered an error handler that has not returned.
     pub failing: u64,

@@ -154,7 +154,7 @@ fn advance_clock(thread: &mut Thread, control: &Control<Word>, now: u64, cost_ns
     (thread.hit_ns, thread.owed_ns) = (now, cost_ns);
     let window = control.window.get();
     if thread.window != window {
-        thread.window = window;
+        (thread.window, thread.exit_sp) = (window, 0);
         thread.own_opened_ns =
             thread.own_ns - now.saturating_sub(control.opened_ns.get()).min(step_ns);
     }

@@ -43,8 +43,16 @@ impl Calendar {
     }
 }
 
-/// Asks that the calling thread run as soon as it wakes: the traced process is slow, or waits,
-/// until it has. Without the privilege, nothing changes.
+/// Has the calling thread run as soon as it wakes, whatever group other threads are scheduled in.
+/// This is for threads that do little, while a traced process is slow or waits until they have.
+pub fn preempt_others() {
+    hurry();
+    let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+    // SAFETY: the call reads one parameter. Without the privilege, nothing changes.
+    unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 1 }) };
+}
+
+/// Gives the calling thread a large share of a busy CPU. Without the privilege, nothing changes.
 pub fn hurry() {
     // SAFETY: both calls take plain numbers and affect only this thread.
     unsafe {

@@ -206,15 +206,7 @@ fn settle_on(cpu: usize) {
     let _ = only
         .set(cpu)
         .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only));
-    crate::clock::hurry();
-    // SAFETY: the call reads one parameter. Without the privilege, nothing changes.
-    unsafe {
-        libc::sched_setscheduler(
-            0,
-            libc::SCHED_FIFO,
-            &libc::sched_param { sched_priority: 1 },
-        )
-    };
+    crate::clock::preempt_others();
 }
 
 fn ptrace(request: libc::c_uint, tid: u32, signal: libc::c_int) -> bool {

@@ -1,4 +1,4 @@
-//! Allowances of time, and the moments at which windows open.
+//! Allowances of time, and the rests between windows.
 
 use crate::clock::SECOND;
 
@@ -35,26 +35,28 @@ impl Allowance {
     }
 }
 
-/// Picks one moment at random in each period. What a process is doing at such a moment stands for
-/// the whole period, without bias, whatever rhythm the process has.
+/// The rests between windows, and the time that each window stands for.
+///
+/// A window ends in step with the process, at a run of tiny calls. Only a rest of exponential length
+/// forgets that, so that the next window finds the process at a typical moment of its rests.
 #[derive(Default)]
-pub struct Moments {
-    period_end_ns: u64,
+pub struct Rests {
+    /// Unwatched time that no window has stood for yet.
+    balance_ns: i64,
 }
 
-impl Moments {
-    /// The next moment after `now`. Those that have passed fell in a window, where all was seen.
-    pub fn next(&mut self, now: u64, period_ns: u64, random: &mut fastrand::Rng) -> u64 {
-        if self.period_end_ns + period_ns < now {
-            self.period_end_ns = now;
-        }
-        loop {
-            let moment = self.period_end_ns + random.u64(..period_ns);
-            self.period_end_ns += period_ns;
-            if moment >= now {
-                return moment;
-            }
-        }
+impl Rests {
+    pub fn length_ns(mean_ns: u64, random: &mut fastrand::Rng) -> u64 {
+        (mean_ns as f64 * -(1.0 - random.f64()).ln()) as u64
+    }
+
+    /// What a window stands for after a rest of this mean. It must not depend on that rest's own
+    /// length, which says something about what the window will find.
+    pub fn window_share_ns(&mut self, mean_ns: u64, unwatched_ns: u64) -> u64 {
+        let mean_ns = mean_ns as i64;
+        let share_ns = mean_ns + (self.balance_ns / 16).clamp(-mean_ns / 2, mean_ns);
+        self.balance_ns += unwatched_ns as i64 - share_ns;
+        share_ns as u64
     }
 }
 
@@ -62,26 +64,34 @@ impl Moments {
 mod tests {
     use super::*;
 
-    /// A process alternates between tiny calls and one large call. A window lasts until the next
-    /// tiny call, so its end keeps step with the process, which a fixed rest would turn into bias.
+    /// A process alternates between tiny calls and one large call, and a window lasts until the
+    /// next tiny call.
     #[test]
-    fn moments_measure_the_time_in_large_calls_at_any_rhythm() {
-        const PERIOD: u64 = 1000;
+    fn windows_measure_the_time_in_large_calls_at_any_rhythm() {
+        const MEAN: u64 = 1000;
         let mut random = fastrand::Rng::with_seed(1);
-        for (tiny, large) in [(100, 100), (500, 500), (750, 750), (900, 100), (3000, 9000)] {
-            let (mut moments, mut now, mut estimate) = (Moments::default(), 0, 0);
-            while now < 20_000 * PERIOD {
-                now = moments.next(now, PERIOD, &mut random);
-                let phase = now % (tiny + large);
+        for (tiny, large) in [
+            (10, 200),
+            (100, 100),
+            (500, 500),
+            (750, 750),
+            (900, 100),
+            (3000, 9000),
+        ] {
+            let (mut rests, mut now, mut estimate) = (Rests::default(), 0, 0);
+            for _ in 0..200_000 {
+                let rest = Rests::length_ns(MEAN, &mut random);
+                now += rest;
+                let (share, phase) = (rests.window_share_ns(MEAN, rest), now % (tiny + large));
                 if phase >= tiny {
                     let seen = tiny + large - phase;
-                    estimate += PERIOD + seen;
+                    estimate += share + seen;
                     now += seen;
                 }
             }
             let truth = now as f64 * large as f64 / (tiny + large) as f64;
             assert!(
-                (estimate as f64 / truth - 1.0).abs() < 0.04,
+                (estimate as f64 / truth - 1.0).abs() < 0.02,
                 "{tiny} {large}: {estimate} for {truth}"
             );
         }

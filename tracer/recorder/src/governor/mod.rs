@@ -134,7 +134,7 @@ impl Governor {
 }
 
 fn govern(state: &Weak<Mutex<State>>, mut alarms: RingBuf<MapData>) {
-    clock::hurry();
+    clock::preempt_others();
     while let Some(state) = state.upgrade() {
         let alarmed: HashSet<u32> = std::iter::from_fn(|| receive(&mut alarms)).collect();
         let mut due_ns = clock::now() + 100 * MILLISECOND;

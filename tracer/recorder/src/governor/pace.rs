@@ -6,7 +6,7 @@
 
 use gpu_offload_ebpf::GLIMPSE_NS;
 
-use super::budget::{Allowance, Moments};
+use super::budget::{Allowance, Rests};
 use super::probes::{Probes, Which};
 use crate::clock::{self, MICROSECOND, MILLISECOND, SECOND};
 use crate::kernel::maps::Table;
@@ -22,8 +22,8 @@ const WINDOW_SECONDS: f64 = 0.5;
 const HUNT_SECONDS: f64 = 100.0;
 
 /// The calls that a window is meant to see.
-const WINDOW_CALLS: u64 = 5;
-const LONGEST_HUNT_NS: u64 = SECOND;
+const WINDOW_CALLS: u64 = 2;
+const LONGEST_HUNT_NS: u64 = 500 * MILLISECOND;
 /// How often allowances are topped up when nothing else happens.
 const REVIEW_NS: u64 = 100 * MILLISECOND;
 
@@ -64,7 +64,9 @@ pub struct Pace {
     hunts: Allowance,
     cold_rate_with_windows: f64,
     phase: Phase,
-    moments: Moments,
+    rests: Rests,
+    /// The time in rests and hunts since the last window.
+    unwatched_ns: u64,
     /// The mean cost of a window, and what the windows had cost when the last one opened.
     window_ns: f64,
     cost_at_opening_ns: u64,
@@ -88,7 +90,8 @@ impl Pace {
             hunts: Allowance::new(limit * HUNT_SHARE, HUNT_SECONDS),
             cold_rate_with_windows: limit * COLD_SHARE,
             phase: Phase::Exact,
-            moments: Moments::default(),
+            rests: Rests::default(),
+            unwatched_ns: 0,
             window_ns: 200.0 * MICROSECOND as f64,
             cost_at_opening_ns: 0,
             work_ns: 0,
@@ -137,6 +140,9 @@ impl Pace {
             .into_iter()
             .for_each(|allowance| allowance.earn(elapsed_ns));
         self.cold.spend(cold_ns);
+        if matches!(self.phase, Phase::Resting { .. } | Phase::Hunting { .. }) {
+            self.unwatched_ns += elapsed_ns.saturating_sub(hot_ns);
+        }
         if matches!(self.phase, Phase::Hunting { .. }) {
             self.hunts.spend(hot_ns);
             self.cost_at_opening_ns += hot_ns;
@@ -162,7 +168,9 @@ impl Pace {
             Phase::Resting {
                 until_ns,
                 period_ns,
-            } if now >= until_ns => self.open(probes, period_ns, quota_ns),
+            } if now >= until_ns => {
+                self.open(probes, period_ns, quota_ns);
+            }
             Phase::Open {
                 since_ns,
                 from_spent_ns,
@@ -173,7 +181,7 @@ impl Pace {
                 let spare_ns = earned_ns
                     .saturating_sub(spent_ns - from_spent_ns)
                     .min(self.windows.available_ns());
-                if spare_ns >= 4 * quota_ns && self.wanted_volume.is_none() {
+                if spare_ns >= 10 * quota_ns && self.wanted_volume.is_none() {
                     self.phase = Phase::Open {
                         since_ns,
                         from_spent_ns,
@@ -216,7 +224,10 @@ impl Pace {
         let before_ns = clock::thread_cpu_ns();
         let window = probes.arm(Which::Both, None);
         let arming_ns = clock::thread_cpu_ns() - before_ns;
-        begin(probes, window, period_ns / GLIMPSE_NS);
+        let share_ns = self
+            .rests
+            .window_share_ns(period_ns, std::mem::take(&mut self.unwatched_ns));
+        begin(probes, window, share_ns / GLIMPSE_NS);
         // Removing the probes is as much work again. With a CPU to spare, the process feels only
         // the changes to its page tables.
         let work_ns = if self.crowded {
@@ -252,9 +263,7 @@ impl Pace {
         let stretch = (1.0 - self.windows.left_ns / self.windows.capacity_ns / 2.0).min(4.0);
         let period_ns = (self.window_ns * stretch / self.windows.rate) as u64;
         let period_ns = period_ns.clamp(context.shortest_period_ns, 60 * SECOND);
-        let until_ns = self
-            .moments
-            .next(clock::now(), period_ns, &mut context.random);
+        let until_ns = clock::now() + Rests::length_ns(period_ns, &mut context.random);
         self.phase = Phase::Resting {
             until_ns,
             period_ns,

@@ -142,7 +142,7 @@ impl Linker {
     }
 
     fn serve(&self) {
-        crate::clock::hurry();
+        crate::clock::preempt_others();
         let mut pool = self.lock();
         loop {
             if pool.linking == 0

@@ -13,9 +13,11 @@ use crate::clock::{MICROSECOND, MILLISECOND};
 
 const MOST_SHAPES: usize = 64;
 /// Opening a window can itself delay a call by this much.
-const SLACK_NS: u64 = 50 * MICROSECOND;
+const SLACK_NS: u64 = 150 * MICROSECOND;
 /// A call that went on for less was merely delayed, if no known shape takes as long.
 const LARGE_NS: u64 = 500 * MICROSECOND;
+/// So was one that went on for up to this many times as long as the longest known shape.
+const MOST_DELAY: u64 = 4;
 /// Large calls of unknown shape are hunted once there are this many, with this share of the time.
 const HUNT_AFTER: (u32, f64) = (3, 0.05);
 
@@ -29,6 +31,10 @@ struct Seen {
 impl Seen {
     fn mean_ns(&self) -> f64 {
         self.total_ns / self.count
+    }
+
+    fn could_be_delayed_to(&self, duration_ns: u64) -> bool {
+        duration_ns < LARGE_NS.max(MOST_DELAY * self.mean_ns() as u64)
     }
 
     fn could_go_on_for(&self, duration_ns: u64) -> bool {
@@ -103,7 +109,7 @@ impl Likeness {
         if call.duration_ns < LARGE_NS
             || shapes
                 .iter()
-                .any(|seen| seen.could_go_on_for(call.duration_ns))
+                .any(|seen| seen.could_be_delayed_to(call.duration_ns))
         {
             return;
         }
@@ -135,7 +141,7 @@ impl Likeness {
         self.wanted_volume.take()
     }
 
-    /// Gives `call` a shape if one fits. The time that it stands for stays the same.
+    /// Gives `call` a shape if one fits.
     pub fn infer(&self, call: &mut Call, random: &mut fastrand::Rng) {
         let shapes = self.shapes(call);
         let fitting = shapes
@@ -150,14 +156,21 @@ impl Likeness {
             shapes
                 .iter()
                 .max_by(|a, b| a.mean_ns().total_cmp(&b.mean_ns()))
-                .filter(|_| call.duration_ns < LARGE_NS)
+                .filter(|seen| seen.could_be_delayed_to(call.duration_ns))
         };
         if let Some(like) = chosen.or_else(longest) {
             let duration_ns = (like.mean_ns() as u64).max(1);
+            // A window that opens in the last moments of a call takes it for one of the commoner shapes.
+            let others = 1.0 - like.count / shapes.iter().map(|seen| seen.count).sum::<f64>();
+            let mistaken = if call.duration_ns > SLACK_NS && duration_ns > 2 * SLACK_NS {
+                others * SLACK_NS as f64 / like.mean_ns()
+            } else {
+                0.0
+            };
             *call = Call {
                 shape: like.shape,
                 duration_ns,
-                weight: call.weighted_ns() / duration_ns as f64,
+                weight: call.weighted_ns() / duration_ns as f64 / (1.0 - mistaken),
                 cut: Cut::Inferred,
                 ..*call
             };
@@ -202,10 +215,11 @@ mod tests {
             inferred,
             Call {
                 cut: Cut::Inferred,
-                weight: 5.0,
+                weight: inferred.weight,
                 ..call(500, 10 * MILLISECOND)
             }
         );
+        assert!((inferred.weight * (1.0 - 0.15 / 10.0) - 5.0).abs() < 1e-3);
 
         let mut brief = Call {
             duration_ns: 20 * MICROSECOND,

@@ -76,6 +76,9 @@ async fn trace(options: &Options) -> Result<(), Problem> {
     let caller = Caller::find();
     crate::kernel::check_privileges()?;
     let (draft, file) = Draft::create(&options.output, caller, options.command_lines)?;
+    if options.command.is_empty() {
+        clock::hurry();
+    }
     let mut recording = prepare(options, file)?;
 
     let mut child = None;

@@ -131,7 +131,8 @@ mod tests {
         #[test]
         fn any_path_comes_back(name: Vec<u8>, deleted: bool) {
             let path = [b"/", &name[..]].concat();
-            let line = [b"1000-2f00 r-xp 0001a000 fe:01 42     ", &path[..], if deleted { b" (deleted)" } else { b"" }].concat();
+            let suffix = if deleted { " (deleted)" } else { "" };
+            let line = [b"1000-2f00 r-xp 0001a000 fe:01 42     ", &path[..], suffix.as_bytes()].concat();
             let expected = Mapping { range: 0x1000..0x2f00, offset: 0x1a000, file: [0xfe, 1, 42], path: OsStr::from_bytes(&path).into() };
             prop_assert_eq!(Mapping::parse(&line), Some(expected));
         }
