@@ -8,12 +8,14 @@
 
 mod reason;
 mod routine;
+mod screen;
 mod shape;
 pub mod symbol;
 pub mod table;
 
 pub use reason::Reason;
 pub use routine::{Precision, Routine};
+pub use screen::Screen;
 pub use shape::Shape;
 pub use table::Family;
 

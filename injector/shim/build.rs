@@ -4,16 +4,49 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
+use gpu_offload_common::Screen;
 use gpu_offload_common::symbol::{Form, Spelling, Symbol};
+use gpu_offload_common::table::{Kind, Size};
+
+/// The registers that carry the first arguments.
+const REGISTERS: [&str; 6] = ["rdi", "rsi", "rdx", "rcx", "r8", "r9"];
+
+/// Assembly that loads the low half of one of a call's sizes into `r11`.
+fn load(symbol: Symbol, size: Size) -> String {
+    let cblas = symbol.spelling.form == Form::Cblas;
+    // CBLAS has the storage order first. Its scalars, which may take other registers, come later.
+    let is_it = |kind| matches!(kind, Kind::Size(it) if it == size);
+    let position = symbol.routine.args().position(|arg| is_it(arg.kind));
+    let position = position.expect("a screen names the routine's own sizes") + usize::from(cblas);
+    let word = match position.checked_sub(REGISTERS.len()) {
+        None => REGISTERS[position].to_owned(),
+        Some(slot) => format!("[rsp + {}]", 8 * (slot + 1)),
+    };
+    format!(
+        "mov r11, {word}; mov r11d, {}",
+        if cblas { "r11d" } else { "[r11]" }
+    )
+}
+
+/// Assembly for the `stub!` macro's `$screen`.
+fn screen(symbol: Symbol) -> String {
+    let [a, b, c, d] = Screen::of(symbol.routine)
+        .sizes
+        .map(|size| load(symbol, size));
+    let times = "imul rax, r11; jo 5f";
+    format!("{c}; mov eax, r11d; {d}; add rax, r11; {a}; {times}; {b}; {times}")
+}
 
 fn main() {
-    let routines = Symbol::all().map(|symbol| symbol.to_string());
+    let routines = Symbol::all().map(|symbol| (symbol.to_string(), screen(symbol)));
     // NumPy calls sdot as it is imported, which is the earliest sign that a BLAS is in use.
     let cblas = Spelling::ALL
         .iter()
         .filter(|spelling| spelling.form == Form::Cblas);
     let heralds = cblas.map(|spelling| format!("{}sdot{}", spelling.prefix, spelling.suffix));
-    let names: Vec<String> = routines.chain(heralds).collect();
+    let (names, screens): (Vec<_>, Vec<_>) = routines
+        .chain(heralds.map(|name| (name, String::new())))
+        .unzip();
 
     let mut code = format!(
         "/// How many functions are exported.\npub const COUNT: usize = {};\n",
@@ -21,8 +54,8 @@ fn main() {
     );
     // One string, since a table of pointers would have to be relocated in every process.
     writeln!(code, "const NAMES: &str = {:?};", names.join(" ")).expect("strings grow");
-    for (index, name) in names.iter().enumerate() {
-        writeln!(code, "stub!({name}, {index});").expect("strings grow");
+    for (index, (name, screen)) in names.iter().zip(screens).enumerate() {
+        writeln!(code, "stub!({name}, {index}, {screen:?});").expect("strings grow");
     }
     let out = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
     fs::write(Path::new(&out).join("exports.rs"), code).expect("OUT_DIR is writable");

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from inject.helpers import inject, library, products, stand_in, write_profile
+from inject.helpers import inject, launcher, library, products, stand_in, write_profile
 from support import binary, read_until
 
 IDLE = "0 70 0 0"
@@ -49,6 +49,18 @@ def test_frozen_routing_follows_the_profile_and_stores_nothing(gpu, home):
         outcome = inject("--frozen", instant(), "200x5", "130", env=gpu)
         assert (outcome.on_gpu("dgemm"), outcome.reasons("dgemm")) == (5, {"small_gain": 1})
     assert sorted(path.name for path in home.iterdir()) == ["cache", "profile.json"]
+
+
+def test_uncounted_runs_tell_large_calls_from_small_ones_in_every_form(double):
+    script = """if True:
+        import numpy as np, scipy.linalg as s
+        for n in 20, 400:
+            a, thin = np.eye(n), np.ones((n, n // 10))
+            a @ thin, a @ a.T, s.blas.dtrsm(1, a, thin), s.lu_factor(a), s.eigh(a)
+    """
+    summary = launcher("run", sys.executable, "-c", script, env=double).stderr.splitlines()
+    counted = [line.split()[1:3] for line in summary if line.startswith("gpu-offload:   ")]
+    assert counted == [[it, "1"] for it in ("dgemm", "dgetrf", "dsyevr", "dsyrk", "dtrsm")]
 
 
 @pytest.mark.parametrize(("level", "offloaded"), [(1, 0), (10, 1)])

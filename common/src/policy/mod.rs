@@ -2,12 +2,10 @@
 //! prediction and a run cannot drift apart.
 
 mod level;
-mod screen;
 
 use std::sync::Arc;
 
 pub use level::Level;
-pub use screen::Screen;
 
 use crate::profile::{Model, Prediction};
 use crate::{Reason, Shape};

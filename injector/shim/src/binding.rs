@@ -10,9 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 use std::{iter, ptr};
 
 use gpu_offload_call::Provider;
+use gpu_offload_common::Screen;
+use gpu_offload_common::policy::LEAST_OPS;
 use gpu_offload_common::symbol::Symbol;
 
-use crate::layout::{Layout, Shortcut};
+use crate::layout::Layout;
 use crate::modules::{self, Module};
 use crate::process::{self, Process};
 use crate::{entry, host, lifecycle, resolve};
@@ -38,8 +40,9 @@ pub struct Binding {
     pub next: AtomicPtr<Binding>,
     /// The function that the call would have reached without the shim.
     pub target: usize,
-    /// Which calls may jump straight there.
-    pub shortcut: Shortcut,
+    /// A call jumps straight there if the product of its [`Screen`] is below this. If this is
+    /// negative, every call does, and its arguments are not read.
+    pub limit: i64,
     /// What that function is. Without this, calls are forwarded unread.
     pub routine: Option<Known>,
 }
@@ -157,9 +160,7 @@ fn resolve(name: &CStr, caller: usize) -> Option<Binding> {
         length: span.len().into(),
         next: AtomicPtr::default(),
         target,
-        shortcut: routine
-            .as_ref()
-            .map_or(Shortcut::UNREAD, |it| it.layout.shortcut(it.count_all)),
+        limit: routine.as_ref().map_or(-1, Known::limit),
         routine,
     })
 }
@@ -183,6 +184,15 @@ impl Known {
             symbol,
             integer_bytes: AtomicU8::new(if symbol.spelling.is_wide() { 8 } else { 0 }),
         })
+    }
+
+    fn limit(&self) -> i64 {
+        let factor = Screen::of(self.symbol.routine).factor;
+        if self.count_all {
+            0
+        } else {
+            LEAST_OPS as i64 / factor as i64
+        }
     }
 
     /// Whether the library's integers have 64 bits, if that can be established.

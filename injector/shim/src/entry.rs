@@ -13,14 +13,51 @@ use gpu_offload_common::policy::LEAST_OPS;
 use crate::binding::{self, Binding};
 use crate::dispatch::{self, Pending};
 use crate::host;
-use crate::layout::{Arguments, Test};
+use crate::layout::Arguments;
 
+/// An exported function. It sends a call that is plainly small to its target, and any other to the
+/// [`trampoline`]. `$screen` leaves the product of the call's screen in `rax`, or jumps to 5.
+///
+/// Any call may change `r10` and `r11`. Only variadic functions, which are never screened, read `rax`.
 macro_rules! stub {
-    ($name:ident, $index:literal) => {
+    ($name:ident, $index:literal, $screen:literal) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         extern "C" fn $name() {
-            naked_asm!("mov r11d, {}", "jmp {}", const $index, sym shortcut)
+            naked_asm!(
+                ".cfi_startproc",
+                // As `binding::find`.
+                "mov r10, [rip + {heads} + 8 * {index}]",
+                "2:",
+                "test r10, r10",
+                "jz 5f",
+                "mov r11, [rsp]",
+                "sub r11, [r10 + {start}]",
+                "cmp r11, [r10 + {length}]",
+                "jae 4f",
+                "cmp qword ptr [r10 + {limit}], 0",
+                "js 3f",
+                $screen,
+                "cmp rax, [r10 + {limit}]",
+                "jae 5f",
+                "3:",
+                "jmp [r10 + {target}]",
+                "4:",
+                "mov r10, [r10 + {next}]",
+                "jmp 2b",
+                "5:",
+                "mov r11d, {index}",
+                "jmp {trampoline}",
+                ".cfi_endproc",
+                index = const $index,
+                heads = sym binding::HEADS,
+                start = const offset_of!(Binding, start),
+                length = const offset_of!(Binding, length),
+                next = const offset_of!(Binding, next),
+                target = const offset_of!(Binding, target),
+                limit = const offset_of!(Binding, limit),
+                trampoline = sym trampoline,
+            )
         }
     };
 }
@@ -54,89 +91,8 @@ struct Frame {
     pending: MaybeUninit<Pending>,
 }
 
-/// Sends a call that is plainly small to its function, and any other to the [`trampoline`].
-///
-/// Both take the index of the export in `r11`. That and `r10` are the only registers that change,
-/// and any call may change them.
-#[unsafe(naked)]
-extern "C" fn shortcut() {
-    naked_asm!(
-        ".macro borrowed_registers move",
-        "  \\move rdi, 48",
-        "  \\move rsi, 40",
-        "  \\move rdx, 32",
-        "  \\move rcx, 24",
-        ".endm",
-        // The red zone, below the stack pointer, is safe from signal handlers.
-        ".macro to_red_zone register, offset",
-        "  mov [rsp - \\offset], \\register",
-        ".endm",
-        ".macro from_red_zone register, offset",
-        "  mov \\register, [rsp - \\offset]",
-        ".endm",
-
-        ".cfi_startproc",
-        "borrowed_registers to_red_zone",
-        "to_red_zone r8, 16",
-        "to_red_zone r9, 8",
-        // As `binding::find`.
-        "lea r10, [rip + {heads}]",
-        "mov r10, [r10 + 8 * r11]",
-        "2:",
-        "test r10, r10",
-        "jz 6f",
-        "mov rdi, [rsp]",
-        "sub rdi, [r10 + {start}]",
-        "cmp rdi, [r10 + {length}]",
-        "jb 3f",
-        "mov r10, [r10 + {next}]",
-        "jmp 2b",
-
-        "3:",
-        "cmp byte ptr [r10 + {test}], {by_address}",
-        "jb 5f",
-        ".set .Lplace, 0",
-        ".irp register, rdi, rsi, rdx, rcx",
-        "  mov \\register, [r10 + {places} + .Lplace]",
-        "  lea \\register, [rsp + 8 * \\register]",
-        "  .set .Lplace, .Lplace + 8",
-        ".endr",
-        "ja 4f",
-        ".irp register, rdi, rsi, rdx, rcx",
-        "  mov \\register, [\\register]",
-        ".endr",
-        "4:",
-        ".irp register, di, si, dx, cx",
-        "  mov e\\register, [r\\register]",
-        ".endr",
-        "add rdx, rcx",
-        "imul rdi, rsi",
-        "jo 6f",
-        "imul rdi, rdx",
-        "jo 6f",
-        "cmp rdi, [r10 + {limit}]",
-        "jae 6f",
-        "5:",
-        "borrowed_registers from_red_zone",
-        "jmp [r10 + {target}]",
-        "6:",
-        "borrowed_registers from_red_zone",
-        "jmp {trampoline}",
-        ".cfi_endproc",
-        heads = sym binding::HEADS,
-        start = const offset_of!(Binding, start),
-        length = const offset_of!(Binding, length),
-        next = const offset_of!(Binding, next),
-        target = const offset_of!(Binding, target),
-        test = const offset_of!(Binding, shortcut.test),
-        places = const offset_of!(Binding, shortcut.places),
-        limit = const offset_of!(Binding, shortcut.limit),
-        by_address = const Test::ByAddress as u8,
-        trampoline = sym trampoline,
-    )
-}
-
-/// Saves the call's registers, asks [`enter`] what to do, and does it.
+/// Saves the call's registers, asks [`enter`] what to do, and does it. The index of the export is
+/// in `r11`.
 #[unsafe(naked)]
 extern "C" fn trampoline() {
     naked_asm!(

@@ -1,7 +1,6 @@
 //! Reading a call's arguments where the caller left them.
 
 use gpu_offload_call::{Call, Refusal};
-use gpu_offload_common::policy::Screen;
 use gpu_offload_common::symbol::{Form, Symbol};
 use gpu_offload_common::table::{Element, Kind, MAX_ARGS, MAX_FLAGS};
 use gpu_offload_common::{Routine, Shape};
@@ -39,38 +38,6 @@ impl<'a> Arguments<'a> {
             Some(slot) => unsafe { *self.stack.add(slot) },
         }
     }
-}
-
-/// What the assembly needs to tell that a call is small.
-#[repr(C)]
-pub struct Shortcut {
-    /// How it finds out.
-    pub test: Test,
-    /// Where the [`Screen`]'s sizes are, in words from the return address, once the registers have
-    /// been stored just below that.
-    pub places: [isize; 4],
-    /// The screen's limit.
-    pub limit: u64,
-}
-
-/// How the assembly tells that a call is small.
-#[repr(u8)]
-pub enum Test {
-    /// Every call is passed on unread.
-    Never = 0,
-    /// The sizes are passed by address.
-    ByAddress = 1,
-    /// They are passed by value.
-    ByValue = 2,
-}
-
-impl Shortcut {
-    /// For a function whose arguments are not known.
-    pub const UNREAD: Self = Self {
-        test: Test::Never,
-        places: [0; 4],
-        limit: 0,
-    };
 }
 
 /// Where one exported function has its options and sizes.
@@ -122,24 +89,6 @@ impl Layout {
             .flatten()
             .filter(|_| self.form == Form::Fortran);
         (self.words + lengths.count()).saturating_sub(IN_REGISTERS)
-    }
-
-    /// The shortcut for small calls; with `count_all`, one that no call takes.
-    pub fn shortcut(&self, count_all: bool) -> Shortcut {
-        let screen = Screen::of(self.routine);
-        let place = |size| {
-            let position = self.sizes[size as usize].map_or(0, isize::from) - IN_REGISTERS as isize;
-            position + isize::from(position >= 0)
-        };
-        Shortcut {
-            test: if self.form == Form::Cblas {
-                Test::ByValue
-            } else {
-                Test::ByAddress
-            },
-            places: screen.sizes.map(place),
-            limit: if count_all { 0 } else { screen.limit },
-        }
     }
 
     /// The call's shape, unchecked. Only the low half of a 64-bit size is read, so that the width
