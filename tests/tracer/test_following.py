@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from support import unavailable
+from support import compile_program, unavailable
 from tracer.helpers import (
     EXACT,
     NOBODY,
+    SOURCES,
     SUDO,
     Puppet,
     Trace,
@@ -107,6 +108,21 @@ def test_a_library_that_was_replaced_on_disk(children, tmp_path):
     tracing = Tracing(children, "--pid", puppet.pid, *EXACT)
     puppet.do("gemm 1 5")
     assert tracing.stop(signal.SIGTERM).counts("library") == {str(library): 5}
+
+
+def test_a_library_that_is_overwritten_between_two_loads(children, tmp_path):
+    library = Path(shutil.copy(toy_blas(), tmp_path))
+    other_build = compile_program(SOURCES / "toy_blas.c", "-shared", "-fPIC", "-O0")
+    puppet = Puppet(children, library=library)
+    tracing = Tracing(children, "--pid", puppet.pid, *EXACT)
+    puppet.do("gemm 1 5", "unload")
+    time.sleep(0.5)
+    library.write_bytes(other_build.read_bytes())
+    puppet.do(f"load {library}", "gemm 20 6", "cblas 3 3 3", "potri 10")
+    assert tracing.stop().counts("m", "cut") == {
+        (m, "none"): n for m, n in [(1, 5), (20, 6), (3, 1), (0, 1)]
+    }
+    assert not has_breakpoints(puppet.pid, library)
 
 
 def test_a_child_in_other_mount_and_pid_namespaces(children, tmp_path):

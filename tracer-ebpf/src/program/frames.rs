@@ -92,6 +92,10 @@ pub fn one_call(start_ns: u64, total_ns: u64, extra_ns: u64) -> Tally {
 }
 
 #[inline(never)]
+#[expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a copy would take scarce stack"
+)]
 fn report(frame: &Frame, kind: u64, total_ns: u64, extra_ns: u64) {
     let Some(globals) = globals() else { return };
     match frame.state {

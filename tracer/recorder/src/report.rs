@@ -121,6 +121,7 @@ fn sum(totals: &BTreeMap<Routine, Total>) -> Total {
     let add = |sum: Total, total: &Total| Total {
         calls: sum.calls + total.calls,
         duration_ns: sum.duration_ns + total.duration_ns,
+        sampled: sum.sampled || total.sampled,
     };
     totals.values().fold(Total::default(), add)
 }
@@ -139,12 +140,16 @@ impl StatusLine {
     }
 
     pub fn show(&mut self, elapsed_ns: u64, ledger: &Ledger) {
-        let Total { calls, duration_ns } = sum(&ledger.totals);
+        let Total {
+            calls,
+            duration_ns,
+            sampled,
+        } = sum(&ledger.totals);
         let (elapsed_s, lost) = (
             elapsed_ns / crate::clock::SECOND,
             ledger.writer.summary.lost.calls(),
         );
-        let sampled = if ledger.has_sampled { " (sampled)" } else { "" };
+        let sampled = if sampled { " (sampled)" } else { "" };
         self.write(format_args!(
             "{elapsed_s} s: {:.0} calls{sampled}, {} in BLAS, {lost} lost",
             calls.max(0.0),
@@ -168,7 +173,7 @@ impl Drop for StatusLine {
 pub struct Outcome {
     pub summary: Summary,
     pub totals: BTreeMap<Routine, Total>,
-    pub has_sampled: bool,
+
     /// Probes that are still being removed.
     pub probes_left: usize,
     /// If there was a command, how it ended, if it has.
@@ -222,8 +227,12 @@ pub fn conclude(options: &Options, outcome: &Outcome) -> Result<(), Problem> {
         }
         _ => {}
     }
-    let Total { calls, duration_ns } = sum(totals);
-    let about = if outcome.has_sampled { "about " } else { "" };
+    let Total {
+        calls,
+        duration_ns,
+        sampled,
+    } = sum(totals);
+    let about = if sampled { "about " } else { "" };
     let calls = counted(calls.round() as u64, "call", "calls");
     say(format_args!(
         "traced {}: {about}{calls} took {}",
@@ -254,8 +263,10 @@ pub fn conclude(options: &Options, outcome: &Outcome) -> Result<(), Problem> {
             "another {time} went to BLAS code outside these calls: other routines, or one call that outlasted the trace"
         ));
     }
-    if outcome.has_sampled {
-        say("the busiest routines were sampled; --max-overhead off records every call");
+    if sampled {
+        say(
+            "the busiest routines were sampled, which undercounts tiny calls; --max-overhead off records every call",
+        );
     }
     losses(&summary.lost).for_each(|(count, what)| say(format_args!("{what}: {count}")));
     if outcome.probes_left > 0 {

@@ -101,6 +101,17 @@ impl Governor {
         probes.add(file, image)
     }
 
+    /// Takes the probes off the file numbered `number`, or puts them back.
+    pub fn set_loaded(&self, slot: u16, number: usize, loaded: bool) {
+        let State { processes, context } = &mut *lock(&self.state);
+        if let Some((probes, pace)) = processes.get_mut(&slot) {
+            probes.set_loaded(number, loaded);
+            if let Some(pace) = pace.as_mut().filter(|pace| pace.has_windows()) {
+                pace.rest(probes, context);
+            }
+        }
+    }
+
     /// Says where the functions of the file numbered `number` return from in other files.
     pub fn set_foreign_exits(&self, slot: u16, number: usize, foreign: Vec<ForeignExits>) {
         if let Some((probes, _)) = lock(&self.state).processes.get_mut(&slot) {

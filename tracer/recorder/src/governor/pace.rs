@@ -257,7 +257,8 @@ impl Pace {
         };
     }
 
-    fn rest(&mut self, probes: &mut Probes, context: &mut Context) {
+    /// Closes any window, and plans the next.
+    pub fn rest(&mut self, probes: &mut Probes, context: &mut Context) {
         probes.disarm();
         // Savings shorten the period, and debt lengthens it.
         let stretch = (1.0 - self.windows.left_ns / self.windows.capacity_ns / 2.0).min(4.0);

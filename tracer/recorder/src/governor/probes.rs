@@ -40,6 +40,8 @@ struct ProbedFile {
     /// Of each of the image's functions.
     states: Vec<State>,
     foreign: Vec<ForeignExits>,
+    /// False while the process has it unloaded.
+    loaded: bool,
     cold: Link,
 }
 
@@ -85,6 +87,9 @@ impl Probes {
         site: Site,
     ) -> io::Result<Link> {
         let probed = &self.files[number];
+        if !probed.loaded {
+            return Ok(Link::default());
+        }
         let mut sites = HashMap::new();
         for (_, function) in probed
             .image
@@ -176,6 +181,7 @@ impl Probes {
             image,
             states: vec![State::Cold; count],
             foreign: Vec::new(),
+            loaded: true,
             cold: Link::default(),
         });
         let mut result = self.link_cold(number);
@@ -214,13 +220,21 @@ impl Probes {
         result.map(|()| refused as u64)
     }
 
+    pub fn set_loaded(&mut self, number: usize, loaded: bool) {
+        if let Some(probed) = self.files.get_mut(number) {
+            probed.loaded = loaded;
+            // This fails only if the process has ended.
+            let _ = self.link_cold(number);
+        }
+    }
+
     pub fn set_foreign_exits(&mut self, number: usize, foreign: Vec<ForeignExits>) {
         let count =
             |foreign: &[ForeignExits]| foreign.iter().map(|file| file.exits.len()).sum::<usize>();
         if let Some(probed) = self
             .files
             .get_mut(number)
-            .filter(|probed| count(&foreign) > count(&probed.foreign))
+            .filter(|probed| count(&foreign) != count(&probed.foreign))
         {
             probed.foreign = foreign;
             // This fails only if the process has ended.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use crate::elf::names::Kind;
 use crate::elf::{Ends, Image};
 use crate::target::mappings::Mapping;
+use crate::target::process::is_alive;
 
 /// Beyond this many, files that no process uses any more are forgotten.
 const MOST_FILES: usize = 512;
@@ -28,6 +29,17 @@ pub struct Mapped {
 }
 
 impl Mapped {
+    fn new(inode: (u64, u64), path: String, image: Image, file: Option<Arc<File>>) -> Rc<Self> {
+        Rc::new(Self {
+            inode,
+            kind: Kind::of(&path),
+            path,
+            image: Arc::new(image),
+            file,
+            ends: RefCell::default(),
+        })
+    }
+
     pub fn has_blas(&self) -> bool {
         self.kind == Kind::Blas || !self.image.functions.is_empty()
     }
@@ -44,15 +56,18 @@ pub struct Files {
 }
 
 impl Files {
-    /// Gives `None` for what is no regular file, is unreadable, or is no longer mapped.
+    /// Gives `None` if the mapping has changed meanwhile. A file that cannot be read is an empty one.
     pub fn get(&mut self, pid: u32, mapping: &Mapping) -> Option<Rc<Mapped>> {
         let path = mapping.path.to_string_lossy().into_owned();
-        let located = mapping.locate(pid).unwrap_or_else(|error| {
-            if error.kind() != io::ErrorKind::NotFound && crate::target::process::is_alive(pid) {
+        let located = match mapping.locate(pid) {
+            Ok(Some(located)) => located,
+            Ok(None) => return Some(Mapped::new((0, 0), path, Image::default(), None)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound || !is_alive(pid) => return None,
+            Err(error) => {
                 self.skip(&path, &error);
+                return Some(Mapped::new((0, 0), path, Image::default(), None));
             }
-            None
-        })?;
+        };
         let metadata = &located.metadata;
         let inode = (metadata.dev(), metadata.ino());
         let version = (
@@ -83,14 +98,7 @@ impl Files {
         if self.known.len() >= MOST_FILES && self.known.len().is_multiple_of(MOST_FILES) {
             self.known.retain(|_, mapped| Rc::strong_count(mapped) > 1);
         }
-        let mapped = Rc::new(Mapped {
-            inode,
-            kind: Kind::of(&path),
-            path,
-            image: Arc::new(image),
-            file,
-            ends: RefCell::default(),
-        });
+        let mapped = Mapped::new(inode, path, image, file);
         self.known.insert(version, Rc::clone(&mapped));
         Some(mapped)
     }

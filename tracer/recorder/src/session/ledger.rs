@@ -46,6 +46,8 @@ pub struct Account {
 pub struct Total {
     pub calls: f64,
     pub duration_ns: f64,
+    /// Whether those are estimates.
+    pub sampled: bool,
 }
 
 pub struct Ledger {
@@ -54,7 +56,7 @@ pub struct Ledger {
     /// By slot.
     pub accounts: HashMap<u16, Account>,
     pub totals: BTreeMap<Routine, Total>,
-    pub has_sampled: bool,
+    has_sampled: bool,
     libraries: HashMap<String, u32>,
     random: fastrand::Rng,
 }
@@ -105,6 +107,7 @@ impl Ledger {
             let total = self.totals.entry(call.shape.routine).or_default();
             total.calls += sign * call.weighted_count();
             total.duration_ns += sign * call.weighted_ns();
+            total.sampled |= call.weight != 1.0;
         }
     }
 

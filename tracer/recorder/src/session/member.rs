@@ -30,10 +30,10 @@ pub struct Member {
     pub listed: Option<u32>,
     /// Its slot, once it has a BLAS library.
     pub slot: Option<u16>,
-    /// What it has mapped. `None` is a file that cannot be read.
-    pub files: HashMap<FileId, Option<Rc<Mapped>>>,
+    /// What it has mapped.
+    pub files: HashMap<FileId, Rc<Mapped>>,
     /// The probes on its dynamic loader and its error handlers.
-    pub hooks: Link,
+    pub hooks: HashMap<FileId, Link>,
     pub scanned_ns: u64,
     /// Its CPU time when it arrived, and the latest reading.
     cpu_from_ns: u64,
@@ -57,7 +57,7 @@ impl Member {
             listed: None,
             slot: None,
             files: HashMap::new(),
-            hooks: Link::default(),
+            hooks: HashMap::new(),
             scanned_ns: 0,
             cpu_from_ns: cpu_ns,
             cpu_ns,

@@ -7,11 +7,12 @@ mod member;
 mod recording;
 mod roster;
 mod samples;
+mod scan;
 mod space;
 mod tails;
 
 use std::io;
-use std::process::Child;
+
 use std::sync::Arc;
 
 use gpu_offload_common::Problem;
@@ -109,20 +110,22 @@ async fn trace(options: &Options) -> Result<(), Problem> {
     recording
         .take_rest(&open_calls, end_ns)
         .map_err(|error| cut_short(options, error))?;
-    let Ledger {
-        writer,
-        totals,
-        has_sampled,
-        ..
-    } = recording.roster.ledger;
+    let Ledger { writer, totals, .. } = recording.roster.ledger;
     let summary = writer.finish().map_err(|error| cut_short(options, error))?;
-    let ending = child.as_mut().map(Child::try_wait).and_then(Result::ok);
+    // The kernel program reports an exit a moment before it can be collected.
+    let has_ended = recording.roster.roots.is_empty();
+    let ending = child.and_then(|mut child| {
+        if has_ended {
+            child.wait().ok().map(Some)
+        } else {
+            child.try_wait().ok()
+        }
+    });
     report::conclude(
         options,
         &report::Outcome {
             summary,
             totals,
-            has_sampled,
             probes_left,
             command: ending,
         },

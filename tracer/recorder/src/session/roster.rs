@@ -1,22 +1,17 @@
-//! The followed processes: their arrivals, their libraries and their ends.
+//! The followed processes: their arrivals and their ends.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::rc::Rc;
-use std::sync::Arc;
 
-use gpu_offload_ebpf::{Followed, MAX_FILES, Notice, Site};
+use gpu_offload_ebpf::{Followed, Notice};
 
-use super::files::{Files, Mapped};
+use super::files::Files;
 use super::ledger::{Account, Ledger};
 use super::member::{Arrival, Member};
-use super::space::Attachment;
-use super::tails::foreign_exits;
 use crate::clock::{self, SECOND};
-use crate::elf::names::Kind;
 use crate::governor::Governor;
 use crate::kernel::Kernel;
 use crate::kernel::cost::OWN_SLOT;
-use crate::target::{mappings, process};
+use crate::target::process;
 
 /// How often mappings are read when the loader reports nothing, in case something else maps code.
 const RESCAN_NS: u64 = 2 * SECOND;
@@ -25,7 +20,7 @@ const LINGER_NS: u64 = 3 * SECOND;
 
 /// Says whether code that is probed now cannot have run unseen, because its thread is still paused
 /// or the trace is only beginning.
-type InTime<'a> = &'a dyn Fn() -> bool;
+pub type InTime<'a> = &'a dyn Fn() -> bool;
 pub const LATE: InTime = &|| false;
 
 pub struct Roster {
@@ -35,7 +30,7 @@ pub struct Roster {
     pub members: HashMap<u32, Member>,
     /// The processes that were asked for and have not ended.
     pub roots: HashSet<u32>,
-    governor: Governor,
+    pub(super) governor: Governor,
     free_slots: VecDeque<u16>,
     /// The processes on which the kernel program and `members` disagree, and since when.
     differing: HashMap<u32, u64>,
@@ -141,103 +136,14 @@ impl Roster {
             member.update_times(described, time_ns);
             described.saw_exit = ended;
         }
-        self.kernel.linker.close(member.hooks);
+        member
+            .hooks
+            .into_values()
+            .for_each(|link| self.kernel.linker.close(link));
     }
 
-    /// Probes whatever the process has newly mapped.
-    fn scan(&mut self, pid: u32, in_time: InTime) {
-        let Some(mut member) = self.members.remove(&pid) else {
-            return;
-        };
-        // Once the kernel has dropped the pid, it may be another process's.
-        if member.arrival != Arrival::Borrowing && self.kernel.followed.get(pid).is_some() {
-            member.scanned_ns = clock::now();
-            // The loader is hooked before the last look, so that no library slips in between.
-            while self.scan_once(&mut member, in_time) {}
-        }
-        self.members.insert(pid, member);
-    }
-
-    /// Gives whether a loader was newly hooked.
-    fn scan_once(&mut self, member: &mut Member, in_time: InTime) -> bool {
-        let Some(mappings) = mappings::read(member.pid)
-            .ok()
-            .filter(|mappings| !mappings.is_empty())
-        else {
-            return false;
-        };
-        let (mut files, mut regions, mut new) = (HashMap::new(), Vec::new(), Vec::new());
-        for mapping in mappings {
-            let mapped = files.entry(mapping.file).or_insert_with(|| {
-                member.files.remove(&mapping.file).unwrap_or_else(|| {
-                    self.files
-                        .get(member.pid, &mapping)
-                        .inspect(|mapped| new.push(Rc::clone(mapped)))
-                })
-            });
-            regions.extend(mapped.clone().map(|mapped| (mapping, mapped)));
-        }
-        member.files = files;
-        let mut hooked = false;
-        for mapped in &new {
-            hooked |= self.hook(member, mapped);
-            if mapped.has_blas() {
-                self.attach(member, mapped, in_time);
-            }
-        }
-        if let Some(account) = member
-            .slot
-            .and_then(|slot| self.ledger.accounts.get_mut(&slot))
-        {
-            account.space.julia |= regions
-                .iter()
-                .any(|(_, mapped)| mapped.kind == Kind::Trampoline);
-            account.space.regions = regions;
-            if let Some(slot) = member
-                .slot
-                .filter(|_| new.iter().any(|mapped| mapped.has_blas()))
-            {
-                let libraries: Vec<_> = member
-                    .files
-                    .values()
-                    .flatten()
-                    .filter(|mapped| mapped.has_blas())
-                    .cloned()
-                    .collect();
-                for (number, attachment) in account.space.attachments.iter().enumerate() {
-                    self.governor.set_foreign_exits(
-                        slot,
-                        number,
-                        foreign_exits(&attachment.mapped.image, &libraries),
-                    );
-                }
-            }
-        }
-        hooked && (member.arrival == Arrival::Found || !in_time())
-    }
-
-    /// Gives whether the file is a dynamic loader.
-    fn hook(&self, member: &mut Member, mapped: &Mapped) -> bool {
-        let probe = |(&offset, &role)| {
-            (
-                offset,
-                Site {
-                    role,
-                    ..Site::default()
-                },
-            )
-        };
-        let probes: Vec<_> = mapped.image.hooks.iter().map(probe).collect();
-        // A process whose loader cannot be probed is still looked at now and then.
-        let link = mapped
-            .file
-            .as_ref()
-            .and_then(|file| self.kernel.linker.link(file, member.pid, &probes).ok());
-        member.hooks.join(link.unwrap_or_default());
-        probes.iter().any(|(_, site)| site.role == Site::LOADER)
-    }
-
-    fn open_account(&mut self, member: &mut Member) -> Option<u16> {
+    /// Gives the process a slot, if it has none and one is free.
+    pub(super) fn open_account(&mut self, member: &mut Member) -> Option<u16> {
         if member.slot.is_none() {
             let slot = self.free_slots.pop_front()?;
             let spent_ns = spent_ns(&self.kernel, slot);
@@ -265,67 +171,6 @@ impl Roster {
             member.slot = Some(slot);
         }
         member.slot
-    }
-
-    fn attach(&mut self, member: &mut Member, mapped: &Rc<Mapped>, in_time: InTime) {
-        let Some(slot) = self.open_account(member) else {
-            return self
-                .files
-                .skip(&mapped.path, &"too many processes have a BLAS library");
-        };
-        let Some(file) = mapped
-            .file
-            .as_ref()
-            .filter(|_| !mapped.image.functions.is_empty())
-        else {
-            return;
-        };
-        let library = self.ledger.library(&mapped.path);
-        let Some(account) = self.ledger.accounts.get_mut(&slot) else {
-            return;
-        };
-        let attachments = &mut account.space.attachments;
-        // Probes outlast `dlclose`, and come back with the library.
-        if attachments
-            .iter()
-            .any(|attachment| attachment.mapped.inode == mapped.inode)
-        {
-            return;
-        }
-        if attachments.len() == MAX_FILES {
-            return self
-                .files
-                .skip(&mapped.path, &"the process has too many BLAS libraries");
-        }
-        match self.governor.attach(
-            slot,
-            member.pid,
-            Arc::clone(file),
-            Arc::clone(&mapped.image),
-        ) {
-            Ok(refused) => self.files.skipped_functions += refused,
-            Err(error) if process::is_alive(member.pid) => {
-                return self.files.skip(&mapped.path, &error);
-            }
-            Err(_) => return,
-        }
-        log::info!(
-            "process {}: {} functions in {}",
-            member.pid,
-            mapped.image.functions.len(),
-            mapped.path
-        );
-        attachments.push(Attachment {
-            mapped: Rc::clone(mapped),
-            library,
-            since_ns: clock::now(),
-        });
-        self.ledger.writer.summary.lost.late_attachments += u64::from(!in_time());
-        if !in_time() || member.arrival == Arrival::Found {
-            for tid in process::threads(member.pid) {
-                account.early.entry(tid).or_default();
-            }
-        }
     }
 
     /// Does what is due ten times a second.

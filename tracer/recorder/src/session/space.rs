@@ -54,6 +54,12 @@ impl Space {
             .then(|| (mapped, mapping.offset_of(address)))
     }
 
+    pub fn number_of(&self, mapped: &Rc<Mapped>) -> Option<usize> {
+        self.attachments
+            .iter()
+            .position(|attachment| Rc::ptr_eq(&attachment.mapped, mapped))
+    }
+
     pub fn attachment(&self, key: &Key) -> Option<&Attachment> {
         self.attachments.get(file_of(key.function))
     }

@@ -1,0 +1,170 @@
+//! Keeping a process's probes in step with the files that it has mapped.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gpu_offload_ebpf::{MAX_FILES, Site};
+
+use super::files::Mapped;
+use super::member::{Arrival, Member};
+use super::roster::{InTime, Roster};
+use super::space::Attachment;
+use super::tails::foreign_exits;
+use crate::clock;
+use crate::elf::names::Kind;
+use crate::target::mappings::{self, FileId};
+use crate::target::process;
+
+impl Roster {
+    pub(super) fn scan(&mut self, pid: u32, in_time: InTime) {
+        let Some(mut member) = self.members.remove(&pid) else {
+            return;
+        };
+        // Once the kernel has dropped the pid, it may be another process's.
+        if member.arrival != Arrival::Borrowing && self.kernel.followed.get(pid).is_some() {
+            member.scanned_ns = clock::now();
+            // A running process can load a library before its loader is hooked, so look again.
+            if self.scan_once(&mut member, in_time)
+                && (member.arrival == Arrival::Found || !in_time())
+            {
+                self.scan_once(&mut member, in_time);
+            }
+        }
+        self.members.insert(pid, member);
+    }
+
+    /// Gives whether a loader was newly hooked.
+    fn scan_once(&mut self, member: &mut Member, in_time: InTime) -> bool {
+        let mappings = mappings::read(member.pid).unwrap_or_default();
+        if mappings.is_empty() {
+            return false;
+        }
+        let (mut files, mut regions, mut new) = (HashMap::new(), Vec::new(), Vec::new());
+        for mapping in mappings {
+            let known = files
+                .get(&mapping.file)
+                .cloned()
+                .or_else(|| member.files.remove(&mapping.file));
+            let read = || {
+                let mapped = self.files.get(member.pid, &mapping)?;
+                new.push((mapping.file, Rc::clone(&mapped)));
+                Some(mapped)
+            };
+            if let Some(mapped) = known.or_else(read) {
+                files.insert(mapping.file, Rc::clone(&mapped));
+                regions.push((mapping, mapped));
+            }
+        }
+        let gone = std::mem::replace(&mut member.files, files);
+        gone.iter()
+            .for_each(|(id, mapped)| self.detach(member, id, mapped));
+        let mut hooked = false;
+        for (id, mapped) in &new {
+            hooked |= self.hook(member, *id, mapped);
+            if mapped.has_blas() {
+                self.attach(member, mapped, in_time);
+            }
+        }
+        if let Some(slot) = member.slot
+            && let Some(account) = self.ledger.accounts.get_mut(&slot)
+        {
+            account.space.julia |= regions
+                .iter()
+                .any(|(_, mapped)| mapped.kind == Kind::Trampoline);
+            account.space.regions = regions;
+            if new
+                .iter()
+                .map(|(_, mapped)| mapped)
+                .chain(gone.values())
+                .any(|mapped| mapped.has_blas())
+            {
+                let libraries = member.files.values().filter(|mapped| mapped.has_blas());
+                let libraries: Vec<_> = libraries.cloned().collect();
+                for (number, attachment) in account.space.attachments.iter().enumerate() {
+                    let exits = foreign_exits(&attachment.mapped.image, &libraries);
+                    self.governor.set_foreign_exits(slot, number, exits);
+                }
+            }
+        }
+        hooked
+    }
+
+    /// Gives whether the file is a dynamic loader.
+    fn hook(&self, member: &mut Member, id: FileId, mapped: &Mapped) -> bool {
+        let site = |role| Site {
+            role,
+            ..Site::default()
+        };
+        let hooks = mapped.image.hooks.iter();
+        let probes: Vec<_> = hooks.map(|(&offset, &role)| (offset, site(role))).collect();
+        // A process whose loader cannot be probed is still looked at now and then.
+        if let Some(file) = &mapped.file
+            && let Ok(link) = self.kernel.linker.link(file, member.pid, &probes)
+        {
+            member.hooks.insert(id, link);
+        }
+        probes.iter().any(|(_, site)| site.role == Site::LOADER)
+    }
+
+    /// Probes belong to an inode. Left on a file that is unloaded, overwritten and loaded again,
+    /// they would land in the middle of its new instructions.
+    fn detach(&mut self, member: &mut Member, id: &FileId, mapped: &Rc<Mapped>) {
+        self.kernel
+            .linker
+            .close_first(member.hooks.remove(id).unwrap_or_default());
+        if let Some(slot) = member.slot
+            && let Some(number) = self
+                .ledger
+                .accounts
+                .get(&slot)
+                .and_then(|account| account.space.number_of(mapped))
+        {
+            self.governor.set_loaded(slot, number, false);
+        }
+    }
+
+    fn attach(&mut self, member: &mut Member, mapped: &Rc<Mapped>, in_time: InTime) {
+        let Some(slot) = self.open_account(member) else {
+            return self
+                .files
+                .skip(&mapped.path, &"too many processes have a BLAS library");
+        };
+        let (pid, image) = (member.pid, Arc::clone(&mapped.image));
+        let Some(file) = mapped.file.clone().filter(|_| !image.functions.is_empty()) else {
+            return;
+        };
+        let library = self.ledger.library(&mapped.path);
+        let Some(account) = self.ledger.accounts.get_mut(&slot) else {
+            return;
+        };
+        if let Some(number) = account.space.number_of(mapped) {
+            self.governor.set_loaded(slot, number, true);
+        } else if account.space.attachments.len() == MAX_FILES {
+            return self
+                .files
+                .skip(&mapped.path, &"the process has too many BLAS libraries");
+        } else {
+            match self.governor.attach(slot, pid, file, image) {
+                Ok(refused) => self.files.skipped_functions += refused,
+                Err(error) if process::is_alive(pid) => {
+                    return self.files.skip(&mapped.path, &error);
+                }
+                Err(_) => return,
+            }
+            account.space.attachments.push(Attachment {
+                mapped: Rc::clone(mapped),
+                library,
+                since_ns: clock::now(),
+            });
+        }
+        let functions = mapped.image.functions.len();
+        log::info!("process {pid}: {functions} functions in {}", mapped.path);
+        self.ledger.writer.summary.lost.late_attachments += u64::from(!in_time());
+        if !in_time() || member.arrival == Arrival::Found {
+            for tid in process::threads(pid) {
+                account.early.entry(tid).or_default();
+            }
+        }
+    }
+}
