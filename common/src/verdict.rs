@@ -60,7 +60,7 @@ pub struct Circumstances {
     pub now: u64,
     /// When the program, or a file among its arguments, was last changed.
     pub newest_input: u64,
-    /// The [`Profile::id`] of this machine's calibration, if it has one.
+    /// The [`Profile::id`] of this machine's calibration, if it has one that may be new.
     pub calibration: Option<String>,
     /// The level that is asked for.
     pub level: Level,

@@ -1,5 +1,6 @@
 //! Whether a command gets the shim.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::UNIX_EPOCH;
@@ -7,7 +8,7 @@ use std::{env, io};
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::profile::{Profile, Source};
+use gpu_offload_common::profile::Profile;
 use gpu_offload_common::verdict::{Circumstances, Kernel, Verdict};
 use gpu_offload_common::{Problem, store};
 use serde::Deserialize;
@@ -77,16 +78,11 @@ pub fn decide(
     if let Err(problem) = check::find_gpu() {
         return Ok(Gate::Closed(format!("no usable GPU: {}", problem.cause)));
     }
-    let (profile, source) = Profile::for_this_machine(Profile::installed_gpu().as_deref())?;
-    let calibration = matches!(source, Source::Calibration(_)).then(|| profile.id());
-    let mut outlook = Outlook {
-        profile: (!frozen).then_some(profile),
-        ..Outlook::default()
-    };
+    let mut outlook = Outlook::default();
     if let Some(estimate) = estimate {
         (outlook.warm, outlook.kernels) = (estimate.warm, estimate.kernels);
         outlook.walls_s = Some((estimate.wall_s, estimate.predicted_wall_s));
-    } else if !frozen && let Some(mut verdict) = stored(job, calibration, level) {
+    } else if !frozen && let Some(mut verdict) = stored(job, level) {
         if !verdict.pays {
             verdict.skipped_runs += 1;
             // If the count cannot be kept, the verdict still lapses with age.
@@ -98,10 +94,13 @@ pub fn decide(
         }
         (outlook.warm, outlook.kernels) = (verdict.warm, verdict.kernels);
     }
+    // Read even if it is not needed here, so that a damaged one is refused before the run.
+    let (profile, _) = Profile::for_this_machine(Profile::installed_gpu().as_deref())?;
+    outlook.profile = (!frozen).then_some(profile);
     Ok(Gate::Open(Box::new(outlook)))
 }
 
-fn stored(job: &Job, calibration: Option<String>, level: Level) -> Option<Verdict> {
+fn stored(job: &Job, level: Level) -> Option<Verdict> {
     let ignore = |problem: Problem| say(&format!("ignoring the stored verdict: {}", problem.cause));
     let verdict = Verdict::load(&hash(job)).map_err(ignore).ok()??;
     let changed = |path: &Path| {
@@ -122,10 +121,20 @@ fn stored(job: &Job, calibration: Option<String>, level: Level) -> Option<Verdic
     let given = Circumstances {
         now: store::now(),
         newest_input,
-        calibration,
+        calibration: calibration_since(verdict.created),
         level,
     };
     verdict.holds(&given).then_some(verdict)
+}
+
+/// The id of this machine's calibration, if it has changed since `time`. Parsing it every time
+/// would slow every launch down.
+fn calibration_since(time: u64) -> Option<String> {
+    let path = Profile::calibration_path().ok()?;
+    if path.metadata().ok()?.ctime() < time as i64 {
+        return None;
+    }
+    Some(Profile::read(&path).ok()??.id())
 }
 
 /// Asks the estimator. Reading Parquet here would slow every launch down.
