@@ -60,7 +60,7 @@ impl Recording {
         let pauses =
             rate.map(|rate| Allowance::new(rate, PAUSE_AT_ONCE_NS as f64 / SECOND as f64 / rate));
 
-        let recording = Self {
+        let mut recording = Self {
             roster,
             events,
             changes,
@@ -75,7 +75,7 @@ impl Recording {
         recording
     }
 
-    fn allow_pauses(&self) {
+    fn allow_pauses(&mut self) {
         let affordable = self
             .pauses
             .as_ref()
@@ -84,6 +84,10 @@ impl Recording {
             .pauses
             .as_ref()
             .is_some_and(|pauses| pauses.capacity_ns - pauses.left_ns > THRIFT.0 as f64);
+        self.roster.swamped = self
+            .pauses
+            .as_ref()
+            .is_some_and(|pauses| pauses.left_ns < THRIFT.0 as f64);
         let globals = self.roster.kernel.globals;
         globals.pause_pages.set(if thrifty { THRIFT.1 } else { 1 });
         let patience_ns = PATIENCE_NS[usize::from(self.pauses.is_none())];

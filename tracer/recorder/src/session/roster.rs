@@ -37,6 +37,8 @@ pub struct Roster {
     /// The slots of processes that have ended, and when their last events will have come.
     lingering: VecDeque<(u16, u64)>,
     with_command_lines: bool,
+    /// Whether new processes come too fast to look at each at once. Most then end before a tick.
+    pub swamped: bool,
 }
 
 impl Roster {
@@ -56,6 +58,7 @@ impl Roster {
             free_slots: (0..OWN_SLOT).collect(),
             differing: HashMap::new(),
             lingering: VecDeque::new(),
+            swamped: false,
             with_command_lines,
         }
     }
@@ -92,6 +95,13 @@ impl Roster {
                 return self.depart(pid, time_ns, Some(notice.cpu_ns), true);
             }
             _ => {}
+        }
+        let inherits_blas = self
+            .members
+            .get(&notice.parent)
+            .is_some_and(|parent| parent.slot.is_some());
+        if self.swamped && notice.kind != Notice::LOAD && !inherits_blas && !in_time() {
+            return;
         }
         // Code that was mapped before the last scan has been seen.
         if self
@@ -175,6 +185,13 @@ impl Roster {
 
     /// Does what is due ten times a second.
     pub fn tick(&mut self, now: u64) {
+        let unseen = self
+            .members
+            .values()
+            .filter(|member| member.scanned_ns == 0);
+        for pid in unseen.map(|member| member.pid).collect::<Vec<_>>() {
+            self.scan(pid, LATE);
+        }
         for (&slot, account) in &mut self.ledger.accounts {
             let spent_now_ns = spent_ns(&self.kernel, slot);
             if std::mem::replace(&mut account.spent_ns, spent_now_ns) != spent_now_ns {

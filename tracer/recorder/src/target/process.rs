@@ -56,8 +56,9 @@ impl Status {
     }
 }
 
+/// False from the moment that it gives up its memory, which is some time before it has ended.
 pub fn is_alive(pid: u32) -> bool {
-    Status::of(pid).is_some_and(|status| !status.has_ended())
+    Status::of(pid).is_some_and(|status| status.word("VmSize").is_some())
 }
 
 /// The process that `--pid` means: given a thread, its process.
