@@ -85,7 +85,7 @@ def main() -> None:
             )
     compare("Launch, with the shim", wall_s, ["true"], 20 * rounds, unit="ms", scale=1e3)
     compare(
-        "Launch, stored verdicts",
+        "Launch, mostly after a stored no",
         wall_s,
         ["true"],
         20 * rounds,

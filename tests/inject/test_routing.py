@@ -1,5 +1,6 @@
 """The router learns, keeps what it learns, gives way to other programs, and can be frozen."""
 
+import json
 import sys
 import time
 from pathlib import Path
@@ -41,6 +42,17 @@ def test_damaged_corrections_are_learned_again(gpu, home):
     learned.write_text('{"format_version": 1, "corr')
     assert inject(instant(), "200x2", env=gpu).reasons("dgemm") == {"small_gain": 2}
     assert '"side":"cpu"' in learned.read_text()
+
+
+def test_concurrent_and_killed_runs_leave_whole_files(double, home, children):
+    write_profile(home, cpu_s=0.01, gpu_s=0.001, startup_s=0)
+    run = [binary("gpu-offload-inject"), "run", "-q", products()]
+    steps = [["threads", "200x3"], ["200x3", "kill"]] * 4
+    runs = [children.start(*run, *it, env=double) for it in steps]
+    assert [it.communicate(timeout=120) for it in runs] == [("", "")] * 8
+    assert [it.returncode for it in runs] == [0, -9] * 4
+    (learned,) = (home / "learned").iterdir()
+    assert json.loads(learned.read_text())["corrections"]
 
 
 def test_frozen_routing_follows_the_profile_and_stores_nothing(gpu, home):
