@@ -16,7 +16,7 @@ use gpu_offload_common::{Problem, store};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use cpu::CpuLibrary;
-use plan::Plan;
+use plan::{Plan, Side};
 use quiet::Watch;
 use timing::Bench;
 
@@ -95,10 +95,15 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     };
     let mut watch = Watch::new(budget / 4);
     let bar = progress_bar(budget);
+    let mut side = Side::Gpu;
     let mut saved: Option<Instant> = None;
     while let Some(task) = plan.next(budget.saturating_sub(began.elapsed()).as_secs_f64()) {
         bar.set_position(began.elapsed().as_secs());
         bar.set_message(task.to_string());
+        if (side, task.side) == (Side::Cpu, Side::Gpu) {
+            quiet::await_own_threads();
+        }
+        side = task.side;
         plan.record(
             &task,
             watch.undisturbed(|| bench.time(&task), timing::Timing::better),

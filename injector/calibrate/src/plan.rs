@@ -52,6 +52,8 @@ struct Entry {
 pub struct Plan {
     entries: Vec<Entry>,
     missing: Vec<Routine>,
+    /// The side that was measured last.
+    side: Side,
 }
 
 impl Plan {
@@ -83,6 +85,7 @@ impl Plan {
         Self {
             entries: entries.collect(),
             missing,
+            side: Side::Gpu,
         }
     }
 
@@ -92,7 +95,9 @@ impl Plan {
             self.entries.iter().enumerate().flat_map(|(index, entry)| {
                 [Side::Cpu, Side::Gpu].map(|side| entry.next(index, side))
             });
-        let rank = |task: &Task| (task.cost_s + 1e-9) / weight(task.shape.routine);
+        // Going from the CPU to the GPU means waiting for the library's threads to stop spinning.
+        let change = |task: &Task| if task.side == self.side { 1.0 } else { 2.0 };
+        let rank = |task: &Task| change(task) * (task.cost_s + 1e-9) / weight(task.shape.routine);
         tasks
             .flatten()
             .filter(|task| task.cost_s <= left_s)
@@ -100,6 +105,7 @@ impl Plan {
     }
 
     pub fn record(&mut self, task: &Task, timing: Option<Timing>) {
+        self.side = task.side;
         let Entry { curve, closed, .. } = &mut self.entries[task.entry];
         let Some(Timing { best_s, first_s }) = timing else {
             closed[task.side as usize] = true;

@@ -63,15 +63,36 @@ impl Watch {
     }
 }
 
+/// Waits, for at most half a second, until this process's other threads rest. A BLAS keeps its
+/// threads spinning for a while after a call, and they would slow the copy threads down.
+pub fn await_own_threads() {
+    const NAP: Duration = Duration::from_millis(10);
+    for _ in 0..50 {
+        let before = own_seconds();
+        thread::sleep(NAP);
+        if own_seconds() - before < NAP.as_secs_f64() / 2.0 {
+            break;
+        }
+    }
+}
+
+fn own_seconds() -> f64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it fills the structure that it is given.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 impl Reading {
     fn now() -> Self {
-        // SAFETY: zeros are valid for both structures, and each call fills the one that it is given.
-        let (allowed, own, ticks_per_s) = unsafe {
-            let (mut allowed, mut own): (libc::cpu_set_t, libc::timespec) =
-                (mem::zeroed(), mem::zeroed());
+        // SAFETY: zeros are a valid set, and the call fills at most its size.
+        let (allowed, ticks_per_s) = unsafe {
+            let mut allowed: libc::cpu_set_t = mem::zeroed();
             libc::sched_getaffinity(0, size_of_val(&allowed), &raw mut allowed);
-            libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut own);
-            (allowed, own, libc::sysconf(libc::_SC_CLK_TCK) as f64)
+            (allowed, libc::sysconf(libc::_SC_CLK_TCK) as f64)
         };
         let is_ours = |cpu: usize| {
             // SAFETY: the index is within the set.
@@ -83,7 +104,7 @@ impl Reading {
         );
         Self {
             at: Instant::now(),
-            others_s: ticks as f64 / ticks_per_s - own.tv_sec as f64 - own.tv_nsec as f64 / 1e9,
+            others_s: ticks as f64 / ticks_per_s - own_seconds(),
         }
     }
 }

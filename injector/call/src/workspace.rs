@@ -17,7 +17,12 @@ impl Call {
         let answer = self.query(provider)?;
         let long_enough = |&(name, best): &(&str, Number)| {
             let given = self.view(name).rows() as f64;
-            given >= best.re.min(least(&self.shape, name)).max(1.0)
+            let best = if best.re >= 1.0 {
+                best.re
+            } else {
+                f64::INFINITY
+            };
+            given >= best.min(least(&self.shape, name)).max(1.0)
         };
         answer.0.iter().all(long_enough).then_some(answer)
     }

@@ -65,14 +65,7 @@ impl From<Fault> for Box<Failure> {
 
 impl Gpu {
     pub fn start(settings: &Settings) -> std::result::Result<(Self, Description), Box<Failure>> {
-        let t = std::time::Instant::now();
-        let lap = |what: &str| {
-            if env::var_os("TUNE_LOG").is_some() {
-                eprintln!("{what} {:?}", t.elapsed())
-            }
-        };
         let driver = Driver::load()?;
-        lap("init");
         let (major, minor) = driver.version()?;
         let installation = Installation::find(major).ok_or_else(|| {
             failure(
@@ -80,13 +73,10 @@ impl Gpu {
                 "install CUDA 12 or 13 (the toolkit, or pip's nvidia-cusolver), or name its lib folder in GPU_OFFLOAD_CUDA_PATH",
             )
         })?;
-        lap("cublas loaded");
         let context = driver.context(settings.device)?;
         let _current = context.enter()?;
-        lap("context");
         let stream = context.stream()?;
         let blas = Blas::new(&installation, stream)?;
-        lap("handle");
         let [gpu, pci_bus_id] = context.names()?.map(|name| Text::new(&name));
         let description = Description {
             gpu,
@@ -116,7 +106,6 @@ impl Gpu {
             host_pool: HostPool::default(),
             crew: Crew::new(context)?,
         };
-        lap("crew");
         Ok((gpu, description))
     }
 
@@ -143,9 +132,6 @@ impl Gpu {
         self.broken = result.is_err() && self.stream.finish().is_err();
         if result == Err(Reason::OutOfMemory.into()) {
             self.pool.trim();
-        }
-        if let (Err(fault), Some(_)) = (result, env::var_os("TUNE_LOG")) {
-            eprintln!("{shape:?}: {fault}")
         }
         result.map_err(Fault::reason)
     }

@@ -34,6 +34,7 @@ impl<'a> Job<'a> {
             undo,
             touching,
         };
+        gpu.crew.plan_for(shape.bytes());
         body(&job)?;
         job.undo.take();
         if call.has("info") {

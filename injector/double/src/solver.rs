@@ -65,8 +65,8 @@ with_workspace!("cusolverDnXgetrf", (m: i64, n: i64, t: u32, a: u64, lda: i64; p
     let info = call(p, "getrf", &[Int(a.rows()), Int(a.cols()), Matrix(a), Address(narrow.as_mut_ptr().cast())]);
     narrow.iter().enumerate().for_each(|(i, &row)| pivots.set(i, 0, f64::from(row)));
     // A real GPU rounds differently, so a pivot that is zero on the CPU can be tiny there.
-    if info > 0 && a.rows() > 1 {
-        (0..pivots.rows()).filter(|&i| a.get(i, i).norm() == 0.0).for_each(|i| a.set(i, i, 1e-30));
+    if info > 1 {
+        (0..pivots.rows()).filter(|&i| a.get(i, i).norm() == 0.0).for_each(|i| a.set(i, i, a.get(0, 0) * 1e-17));
         0
     } else {
         info

@@ -64,9 +64,6 @@ impl Svd {
         job.gpu.blas.add(1.0, (&image, b'N'), -1.0, &residual)?;
         let allowed = (10.0 + 2.0 * (a.rows() as f64).sqrt()) * job.epsilon() * norm;
         let found = job.gpu.blas.norm(&residual)?;
-        if a.rows() > 100 && std::env::var_os("TUNE_LOG").is_some() {
-            eprintln!("svd residual {}", found / job.epsilon() / norm)
-        }
         Ok((found <= allowed).then(|| Self {
             u,
             values,

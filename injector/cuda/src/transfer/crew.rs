@@ -1,6 +1,6 @@
 //! The copy threads. They sleep between calls, and the calling thread works as one of them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -19,8 +19,8 @@ use crate::matrix::Matrix;
 
 /// More threads than this gain nothing on a PCIe 5 link.
 const MOST_THREADS: usize = 16;
-/// Large enough to hide a copy's latency, small enough to stay in a core's cache.
-const LANE_BYTES: usize = 1 << 20;
+/// The largest piece. Pinning memory costs start-up time.
+const LANE_BYTES: usize = 4 << 20;
 
 /// What one thread copies with.
 pub struct Lane {
@@ -58,7 +58,7 @@ struct Board {
 pub struct Crew {
     board: Arc<Board>,
     own: Rc<RefCell<Lane>>,
-    lane_bytes: usize,
+    piece_bytes: Cell<usize>,
 }
 
 // SAFETY: the `Rc` is shared only with `Pending`s, which end within the call that made them.
@@ -77,22 +77,12 @@ pub struct Pending {
 impl Crew {
     /// Starts a thread for each further core that the process's affinity and quota allow.
     pub fn new(context: Context) -> Result<Self> {
-        let tune = |name: &str, default: usize| {
-            std::env::var(name)
-                .ok()
-                .and_then(|v| v.parse().ok())
-                .unwrap_or(default)
-        };
-        let threads = tune(
-            "TUNE_THREADS",
-            thread::available_parallelism()
-                .map_or(1, usize::from)
-                .min(MOST_THREADS),
-        );
-        let lane_bytes = tune("TUNE_LANE", LANE_BYTES);
+        let threads = thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MOST_THREADS);
         let mut buffers = context
-            .pinned(threads * lane_bytes)?
-            .chunks_exact_mut(lane_bytes);
+            .pinned(threads * LANE_BYTES)?
+            .chunks_exact_mut(LANE_BYTES);
         let own = Lane {
             stream: context.stream()?,
             buffer: buffers.next().ok_or(Reason::OutOfMemory)?,
@@ -114,12 +104,21 @@ impl Crew {
         Ok(Self {
             board,
             own: Rc::new(RefCell::new(own)),
-            lane_bytes,
+            piece_bytes: Cell::new(LANE_BYTES),
         })
     }
 
-    pub(super) fn lane_bytes(&self) -> usize {
-        self.lane_bytes
+    /// Chooses the size of pieces for a call that moves `bytes`. Each piece costs the link a fixed
+    /// delay, and the link idles while the first is packed, so the best size grows with the root.
+    pub fn plan_for(&self, bytes: f64) {
+        const DELAY_IN_BYTES: f64 = 2e4;
+        const SMALLEST: usize = 256 << 10;
+        self.piece_bytes
+            .set(((bytes * DELAY_IN_BYTES).sqrt() as usize).clamp(SMALLEST, LANE_BYTES));
+    }
+
+    pub(super) fn piece_bytes(&self) -> usize {
+        self.piece_bytes.get()
     }
 
     pub(super) fn submit(

@@ -28,7 +28,7 @@ impl Crew {
     /// the device may use that memory. Of the other triangle, some entries become zero.
     pub fn upload(&self, host: View, part: Part, device: &Matrix) -> Pending {
         let (pieces, place) = (
-            Pieces::new(host, part, self.lane_bytes()),
+            Pieces::new(host, part, self.piece_bytes()),
             device.rectangle(),
         );
         self.submit(Urgency::Now, pieces.count(), move |index, lane| {
@@ -46,7 +46,7 @@ impl Crew {
     /// Starts copying `part` of `device`, which has been computed, to `host`.
     pub fn download(&self, device: &Matrix, part: Part, host: View) -> Pending {
         let (pieces, place) = (
-            Pieces::new(host, part, self.lane_bytes()),
+            Pieces::new(host, part, self.piece_bytes()),
             device.rectangle(),
         );
         self.submit(Urgency::Now, pieces.count(), move |index, lane| {

@@ -78,10 +78,8 @@ pub struct Piece {
 }
 
 impl Pieces {
-    pub fn new(view: View, part: Part, buffer_bytes: usize) -> Self {
-        /// A small array is still shared between threads, down to pieces of this size.
-        const SMALLEST: usize = 256 << 10;
-        let entries = (view.bytes() / 16).max(SMALLEST).min(buffer_bytes) / view.number().bytes();
+    pub fn new(view: View, part: Part, piece_bytes: usize) -> Self {
+        let entries = piece_bytes / view.number().bytes();
         let height = view.rows().clamp(1, entries);
         Self {
             view,
@@ -140,29 +138,36 @@ impl Piece {
     pub fn gather(&self, buffer: &mut [u8]) -> Peak {
         let number = self.view.number();
         let buffer = &mut buffer[..self.rows.len() * self.cols.len() * number.bytes()];
-        let mut end = 0;
-        for (host, packed) in self.runs() {
+        let (mut end, mut largest) = (0, Peak::default());
+        for (col, host, packed) in self.runs() {
             buffer[end..packed.start].fill(0);
             end = packed.end;
-            let packed = &mut buffer[packed];
             // SAFETY: a run lies inside the caller's array, and the buffer is no part of that.
-            unsafe { host.copy_to_nonoverlapping(packed.as_mut_ptr(), packed.len()) };
+            unsafe {
+                host.copy_to_nonoverlapping(buffer[packed.clone()].as_mut_ptr(), packed.len())
+            };
+            self.make_diagonal_real(buffer, col);
+            largest = largest.max(peak(&buffer[packed], number));
         }
         buffer[end..].fill(0);
-        self.mend_diagonal(buffer);
-        peak(buffer, number)
+        if self.part.diagonal() == Diagonal::Unit {
+            self.cols
+                .clone()
+                .for_each(|col| self.change_diagonal(buffer, col, |_| 1.0));
+            largest = largest.max(Peak(1.0));
+        }
+        largest
     }
 
     /// Unpacks it from `buffer`.
     pub fn scatter(&self, buffer: &mut [u8]) -> Peak {
-        self.mend_diagonal(buffer);
         self.runs()
-            .fold(Peak::default(), |largest, (host, packed)| {
+            .fold(Peak::default(), |largest, (col, host, packed)| {
+                self.make_diagonal_real(buffer, col);
                 let packed = &buffer[packed];
-                let found = peak(packed, self.view.number());
                 // SAFETY: as in `gather`.
                 unsafe { host.copy_from_nonoverlapping(packed.as_ptr(), packed.len()) };
-                largest.max(found)
+                largest.max(peak(packed, self.view.number()))
             })
     }
 
@@ -176,42 +181,43 @@ impl Piece {
         }
     }
 
-    /// Its stretches of contiguous memory, in order, and their places when packed.
-    fn runs(&self) -> impl Iterator<Item = (*mut u8, Range<usize>)> {
+    /// Its stretches of contiguous memory, in order: the first column, the address, and the place
+    /// when packed. Short columns are joined, as far as a stretch stays in the cache for its scan.
+    fn runs(&self) -> impl Iterator<Item = (usize, *mut u8, Range<usize>)> {
+        const CACHED: usize = 128 << 10;
         let (entry, height) = (self.view.number().bytes(), self.rows.len());
-        let joined = if self.part == Part::Whole && self.view.stride() == height {
-            self.cols.len()
+        let contiguous = self.part == Part::Whole && self.view.stride() == height;
+        let joined = if contiguous {
+            CACHED.div_ceil(height * entry)
         } else {
             1
         };
         self.cols.clone().step_by(joined).map(move |col| {
             let rows = self.part.stored(&self.rows, col);
             let start = (col - self.cols.start) * height + rows.start - self.rows.start;
+            let end = start + rows.len() * joined.min(self.cols.end - col);
             (
+                col,
                 self.view.at(rows.start, col),
-                start * entry..(start + rows.len() * joined) * entry,
+                start * entry..end * entry,
             )
         })
     }
 
-    fn mend_diagonal(&self, buffer: &mut [u8]) {
-        let (number, diagonal) = (self.view.number(), self.part.diagonal());
-        for i in self
-            .cols
-            .clone()
-            .filter(|i| diagonal != Diagonal::Stored && self.rows.contains(i))
-        {
-            let start =
-                ((i - self.cols.start) * self.rows.len() + i - self.rows.start) * number.bytes();
-            let entry = &mut buffer[start..start + number.bytes()];
-            let value = if diagonal == Diagonal::Unit {
-                1.0
-            } else {
-                number.decode(entry).re
-            };
-            entry.copy_from_slice(
-                &number.encode(Number::from(value)).to_le_bytes()[..number.bytes()],
-            );
+    fn make_diagonal_real(&self, buffer: &mut [u8], col: usize) {
+        if self.part.diagonal() == Diagonal::Real {
+            self.change_diagonal(buffer, col, |entry| entry.re);
+        }
+    }
+
+    /// Changes a column's packed diagonal entry, if the piece has it.
+    fn change_diagonal(&self, buffer: &mut [u8], col: usize, change: fn(Number) -> f64) {
+        if self.rows.contains(&col) {
+            let number = self.view.number();
+            let place = (col - self.cols.start) * self.rows.len() + col - self.rows.start;
+            let entry = &mut buffer[place * number.bytes()..][..number.bytes()];
+            let changed = number.encode(change(number.decode(entry)).into());
+            entry.copy_from_slice(&changed.to_le_bytes()[..number.bytes()]);
         }
     }
 }

@@ -194,8 +194,9 @@ impl Product {
         } else {
             (c.host.rows(), Cut::Rows)
         };
+        let overwrites_input = self.beta != Number::ZERO;
         let steps = panels(length, c.host.bytes()).map(cut).map(|cut| {
-            let old = (self.beta != Number::ZERO).then(|| c.cut(&cut));
+            let old = overwrites_input.then(|| c.cut(&cut));
             let sending: Vec<_> = operand(&cut)
                 .into_iter()
                 .chain(old)
@@ -210,7 +211,13 @@ impl Product {
             arrive(sending)?;
             let panel = c.cut(&cut);
             compute(&cut, &panel.device)?;
-            storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
+            if !overwrites_input {
+                storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
+            }
+        }
+        // Nothing can be stored until the input has been saved, and the GPU need not wait for that.
+        if overwrites_input {
+            storing.push(job.start_storing(&c.device, Part::Whole, c.host)?);
         }
         arrive(storing)
     }

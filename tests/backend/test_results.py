@@ -1,0 +1,130 @@
+"""Offloaded calls give what LAPACK gives, and touch nothing else."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+from backend.cases import Cases, padded
+
+
+@pytest.mark.parametrize("precision", "sdcz")
+def test_every_routine_and_option(device, precision):
+    calls = [*Cases(precision, 50).everything(), *Cases(precision, 13, seed=1).level3()]
+    device.check(calls, "gpu")
+
+
+def test_solvers_at_a_size_where_they_work_in_blocks(device):
+    calls = list(Cases("d", 330).everything())
+    device.check({call.name: call for call in calls}.values(), "gpu")
+
+
+@pytest.mark.parametrize("precision", "dz")
+def test_level_3_in_tiles_under_a_memory_limit(device, precision):
+    limit = {"d": "100K", "z": "200K"}[precision]
+    device.check(Cases(precision, 150).level3(), "gpu", flags=["--max-gpu-memory", limit])
+
+
+def test_level_3_in_tiles_on_a_small_card(double):
+    double.check(Cases("d", 150).level3(), "gpu", GPU_OFFLOAD_DOUBLE_MEMORY="150000")
+
+
+def test_level_3_in_overlapped_panels(device):
+    cases, long, short = Cases("d", 0), 60_000, 40
+    one, half = np.float64(1), np.float64(0.5)
+    calls = [
+        cases.call(
+            "gemm",
+            transa="T",
+            transb=tb,
+            m=short,
+            n=long,
+            k=short,
+            alpha=one,
+            a=cases.general(short, short),
+            b=cases.general(short, long, tb),
+            beta=half,
+            c=cases.general(short, long),
+        )
+        for tb in "NT"
+    ]
+    for side, (m, n) in (("L", (short, long)), ("R", (long, short))):
+        common = {
+            "m": m,
+            "n": n,
+            "alpha": half,
+            "a": cases.triangle("U", short),
+            "b": cases.general(m, n),
+        }
+        calls.append(
+            cases.call("symm", side=side, uplo="U", **common, beta=half, c=cases.general(m, n))
+        )
+        calls.append(cases.call("trsm", side=side, uplo="U", transa="T", diag="N", **common))
+    for trans in "NT":
+        a, b = cases.general(short, long, trans), cases.general(short, long, trans)
+        calls.append(
+            cases.call(
+                "syr2k",
+                uplo="L",
+                trans=trans,
+                n=short,
+                k=long,
+                alpha=one,
+                a=a,
+                b=b,
+                beta=half,
+                c=cases.triangle("L", short),
+            )
+        )
+    device.check(calls, "gpu")
+
+
+def test_an_operand_passed_twice_and_columns_longer_than_a_buffer(device):
+    cases, one, zero = Cases("d", 0), np.float64(1), np.float64(0)
+    a = cases.general(300_000, 3)
+    call = cases.call(
+        "gemm",
+        transa="T",
+        transb="N",
+        m=3,
+        n=3,
+        k=len(a),
+        alpha=one,
+        a=a,
+        b=a,
+        beta=zero,
+        c=cases.blank(3, 3),
+    )
+    device.check([call], "gpu", flags=["--max-gpu-memory", "10M"])
+
+
+@pytest.mark.parametrize("precision", "sd")
+def test_singular_values_of_hard_matrices_are_as_accurate_as_lapacks(device, precision):
+    cases, n = Cases(precision, 0), 300
+    random = cases.random(n, n).astype(float)
+    u, v = np.linalg.qr(random)[0], np.linalg.qr(random.T)[0]
+    matrices = [
+        u * np.logspace(0, -15, n) @ v,
+        random[:, :20] @ random[:20],
+        random - random.mean(axis=0),
+        random * (np.arange(n) % 2),
+        random * np.logspace(-12, 0, n)[:, None],
+        np.triu(random),
+        scipy.linalg.hilbert(n),
+        np.ones((n, n)),
+        np.eye(n),
+    ]
+    calls = [cases.svd_of(matrix.astype(cases.dtype), "S") for matrix in matrices]
+    for given, got in zip(calls, device.check(calls, "gpu"), strict=True):
+        exact = scipy.linalg.svdvals(given["a"].astype(float))
+        assert np.abs(got["s"] - exact).max() <= 100 * np.finfo(cases.dtype).eps * exact[0]
+
+
+def test_gpu_factors_work_in_cpu_routines(device):
+    cases, n = Cases("z", 0), 90
+    a, b = cases.random(n, n), cases.random(n, 1)
+    lu = cases.lapack("getrf", m=n, n=n, a=padded(a), ipiv=np.zeros(n, np.int32))
+    qr = cases.lapack("geqrf", m=n, n=n, a=padded(a), tau=np.zeros(n, complex), **cases.work())
+    lu, qr = device.check([lu, qr], "gpu")
+    assert np.allclose(a @ scipy.linalg.lu_solve((lu["a"], lu["ipiv"] - 1), b), b)
+    q = scipy.linalg.lapack.zungqr(qr["a"], qr["tau"])[0]
+    assert np.allclose(q @ np.triu(qr["a"]), a)

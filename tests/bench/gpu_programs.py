@@ -1,0 +1,116 @@
+"""Takes whole programs through trace, estimate and run, and sets the prediction beside the outcome.
+
+Run it as root, after `gpu-offload calibrate`. The traced run is the CPU's time. Times are of whole
+processes: the launcher, the GPU's start-up and the exit are in them.
+
+    gpu_programs.py [--only NAME ...] [--scale 1] [--runs 3]
+    gpu_programs.py --nothing-to-gain [--runs 15]
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support import PROGRAMS, binary, run
+
+GAINING = (
+    *("pca", "gaussian_process", "least_squares", "self_consistent_field", "frequency_sweep"),
+    *("orthogonalise", "markov_chain", "sample"),
+)
+NOT_GAINING = ("k_means", "data_frame", "fourier")
+INJECT = (binary("gpu-offload-inject"), "run")
+
+
+def command(name: str, scale: float) -> list[str | Path]:
+    if name == "sample":
+        return [sys.executable, PROGRAMS / "sample.py", str(int(6000 * scale))]
+    return [sys.executable, PROGRAMS / "workloads.py", name, str(scale)]
+
+
+def timed(*words: str | Path, **env: str) -> tuple[float, str]:
+    start = time.perf_counter()
+    output = run(*words, env=env, timeout=1200).stdout
+    return time.perf_counter() - start, output
+
+
+def gaining(names: list[str], scale: float, runs: int) -> None:
+    print("| program | CPU, s | run, s | speed-up | ceiling | predicted, s | error | difference |")
+    print("|---" * 8 + "|")
+    speedups, errors = [], []
+    for name in names:
+        with tempfile.NamedTemporaryFile(suffix=".parquet") as trace:
+            _, plain = timed(
+                binary("gpu-offload-trace"), "-o", trace.name, "--", *command(name, scale)
+            )
+            estimate = json.loads(
+                run(binary("gpu-offload"), "estimate", "--json", trace.name).stdout
+            )
+        results = [timed(*INJECT, *command(name, scale)) for _ in range(runs)]
+        cpu, gpu = estimate["wall_s"], statistics.median(seconds for seconds, _ in results)
+        speedups.append(cpu / gpu)
+        errors.append(estimate["predicted_wall_s"] / gpu - 1)
+        ceiling = cpu / (cpu - estimate["offloadable_s"])
+        difference = (
+            "" if name == "sample" else f"{abs(float(results[0][1]) / float(plain) - 1):.0e}"
+        )
+        print(
+            f"| {name} | {cpu:.1f} | {gpu:.2f} | {speedups[-1]:.1f} | {ceiling:.1f} "
+            f"| {estimate['predicted_wall_s']:.2f} | {errors[-1]:+.0%} | {difference} |",
+            flush=True,
+        )
+    print(f"\nGeometric mean of the first six: {statistics.geometric_mean(speedups[:6]):.1f}.")
+    sizes = [abs(error) for error in errors]
+    print(
+        f"Error of the prediction: median {statistics.median(sizes):.0%}, worst {max(sizes):.0%}."
+    )
+
+
+def not_gaining(scale: float, runs: int) -> None:
+    """With no stored verdict, so that the shim is loaded and watches every call."""
+    print(
+        "| program | plain, s | under the shim, s | median change | its quartiles |\n"
+        + "|---" * 5
+        + "|"
+    )
+    for name in NOT_GAINING:
+        pairs = []
+        for _ in range(runs):
+            with tempfile.TemporaryDirectory() as home:
+                timed(*INJECT, "true", GPU_OFFLOAD_HOME=home)  # unpacks the shim
+                pairs.append(
+                    (
+                        timed(*command(name, scale))[0],
+                        timed(*INJECT, *command(name, scale), GPU_OFFLOAD_HOME=home)[0],
+                    )
+                )
+        plain, shimmed = (statistics.median(side) for side in zip(*pairs, strict=True))
+        low, middle, high = statistics.quantiles(after / before - 1 for before, after in pairs)
+        print(
+            f"| {name} | {plain:.2f} | {shimmed:.2f} | {middle:+.1%} | {low:+.1%} to {high:+.1%} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", default=GAINING, choices=GAINING, metavar="NAME")
+    parser.add_argument("--nothing-to-gain", action="store_true")
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    if args.nothing_to_gain:
+        not_gaining(args.scale, args.runs)
+    else:
+        gaining(args.only, args.scale, args.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""NumPy's and SciPy's own linalg tests fail no more with every call forced than on the CPU."""
+
+import json
+import sys
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+import pytest
+
+from support import binary, run
+
+pytestmark = pytest.mark.gpu
+
+LISTED = Path(__file__).with_name("assume_a_sign_or_order.txt")
+
+
+def failures(package, *prefix):
+    """The tests that fail, without their parameters."""
+    suite = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--pyargs",
+        package,
+        "-m",
+        "not slow",
+        "--junitxml",
+        "results.xml",
+    ]
+    run(*prefix, *suite, env={"OPENBLAS_NUM_THREADS": 1}, check=False, timeout=580)
+    cases = list(ET.parse("results.xml").iter("testcase"))
+    assert len(cases) > 400
+    failed = [
+        case for case in cases if case.find("failure") is not None or case.find("error") is not None
+    ]
+    return {
+        f"{case.get('classname').rpartition('tests.')[2]}.{case.get('name').partition('[')[0]}"
+        for case in failed
+    }
+
+
+@pytest.mark.parametrize("package", ["numpy.linalg", "scipy.linalg"])
+def test_no_new_failure(package):
+    forced = failures(
+        package, binary("gpu-offload-inject"), "run", "--force", "--report", "report.json"
+    )
+    assert json.loads(Path("report.json").read_text())["calls_gpu"] > 1000
+    unlisted = forced - {
+        line for line in LISTED.read_text().splitlines() if not line.startswith("#")
+    }
+    assert not unlisted or unlisted <= failures(package), sorted(unlisted)

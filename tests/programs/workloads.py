@@ -1,0 +1,126 @@
+"""Whole programs on synthetic data: workloads.py NAME [SCALE]. Each prints one number to compare.
+
+At scale 1 the first seven take 10 to 30 s on 16 cores. The last three have nothing to gain.
+"""
+
+import sys
+
+import numpy as np
+
+rng = np.random.default_rng(0)
+SCALE = float(sys.argv[2]) if len(sys.argv) > 2 else 1.0
+
+
+def size(n: int) -> int:
+    return int(n * SCALE)
+
+
+def pca() -> float:
+    """Principal components of a tall table."""
+    from sklearn.decomposition import PCA
+
+    table = rng.random((size(16000), size(4000)))
+    return float(PCA(svd_solver="full").fit(table).explained_variance_[:10].sum())
+
+
+def gaussian_process() -> float:
+    """Chooses a noise level by leave-one-out error, which needs each kernel matrix's inverse."""
+    from scipy.linalg import cho_factor, cho_solve
+    from scipy.spatial.distance import cdist
+
+    n = size(9000)
+    x = rng.random((n, 4))
+    y = np.sin(6 * x).sum(axis=1) + 0.1 * rng.standard_normal(n)
+    kernel = np.exp(-8 * cdist(x, x, "sqeuclidean")).T
+    errors = []
+    for noise in (0.003, 0.01, 0.03, 0.1):
+        np.fill_diagonal(kernel, 1 + noise)
+        inverse = cho_solve(cho_factor(kernel), np.eye(n, order="F"), overwrite_b=True)
+        errors.append(np.mean((inverse @ y / inverse.diagonal()) ** 2))
+    return float(min(errors))
+
+
+def least_squares() -> float:
+    """A regression, refitted once with the outliers weighted down."""
+    design = rng.random((size(4500), size(15000))).T
+    y = design @ rng.standard_normal(design.shape[1]) + rng.standard_t(3, len(design))
+    fit = np.linalg.lstsq(design, y, rcond=None)[0]
+    weights = 1 / np.sqrt(1 + (y - design @ fit) ** 2)
+    return float(
+        np.linalg.norm(np.linalg.lstsq(design * weights[:, None], y * weights, rcond=None)[0])
+    )
+
+
+def self_consistent_field() -> float:
+    """A mean-field loop in a basis that is not orthogonal."""
+    from scipy.linalg import eigh
+
+    n = size(3000)
+    core, basis = rng.standard_normal((2, n, n))
+    core, overlap = (core + core.T) / n**0.5, np.eye(n) + 0.1 * (basis @ basis.T) / n
+    charge = np.zeros(n)
+    for _ in range(7):
+        energies, orbitals = eigh(core + np.diag(charge), overlap)
+        density = orbitals[:, : n // 2] @ orbitals[:, : n // 2].T
+        charge = 0.5 * charge + 0.5 * np.einsum("ij,ij->i", density, overlap)
+    return float(energies[: n // 2].sum())
+
+
+def frequency_sweep() -> float:
+    """The response of a dense, damped system at several frequencies."""
+    from scipy.linalg import lu_factor, lu_solve
+
+    n = size(8000)
+    stiffness, load = rng.random((n, 2 * n)).view(complex).T, rng.random((n, 16))
+    total = 0.0
+    for frequency in (1.0, 2.0, 3.0, 4.0):
+        system = stiffness.copy(order="F")
+        system[np.diag_indices(n)] -= 40 * (frequency**2 - 1j * frequency)
+        total += np.abs(lu_solve(lu_factor(system, overwrite_a=True), load)).sum()
+    return float(total)
+
+
+def orthogonalise() -> float:
+    """Newton-Schulz steps towards the nearest orthogonal matrix, in float32."""
+    n = size(8000)
+    x = (rng.random((n, n), np.float32) - np.float32(0.5)) * np.float32(1.7 / n**0.5)
+    for _ in range(9):
+        step = x.T @ x
+        step *= -0.5
+        step[np.diag_indices(n)] += 1.5
+        x = x @ step
+    return float(np.square(x, dtype=float).sum() / n)
+
+
+def markov_chain() -> float:
+    """The modes of a random walk, for its mixing time."""
+    transitions = rng.random((size(3200),) * 2) ** 20
+    values, _ = np.linalg.eig(transitions / transitions.sum(axis=0))
+    return float(np.sort(np.abs(values))[-2])
+
+
+def k_means() -> float:
+    from sklearn.cluster import KMeans
+
+    points = rng.random((size(100_000), 30))
+    return float(KMeans(20, n_init=1, max_iter=100, tol=0, random_state=0).fit(points).inertia_)
+
+
+def data_frame() -> float:
+    import pandas as pd
+
+    frame = pd.DataFrame(
+        {"key": rng.integers(0, 10_000, size(4_000_000)), "x": rng.random(size(4_000_000))}
+    )
+    return float(frame.sort_values("x").groupby("key").x.median().sum())
+
+
+def fourier() -> float:
+    image = rng.random((size(2000), size(2000)))
+    for _ in range(12):
+        image = np.fft.irfft2(np.fft.rfft2(image) * 0.9, image.shape)
+    return float(image.sum())
+
+
+if __name__ == "__main__":
+    print(repr(globals()[sys.argv[1]]()))
