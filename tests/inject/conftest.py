@@ -13,5 +13,8 @@ def double(tmp_path_factory: pytest.TempPathFactory) -> dict[str, str]:
 
 @pytest.fixture(params=["double", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request: pytest.FixtureRequest) -> dict[str, str]:
-    """The test double, and then the real GPU."""
+    """The test double, and then the real GPU.
+
+    Tests without --force or --frozen need that to themselves: the router gives way to other load.
+    """
     return dict(request.getfixturevalue("double")) if request.param == "double" else {}

@@ -39,6 +39,7 @@ def inject(*arguments: Argument, **options: Any) -> Outcome:
     """`gpu-offload-inject run` with a report and these options and command."""
     with tempfile.NamedTemporaryFile() as report:
         done = launcher("run", "--report", report.name, *arguments, **options)
+        print(done.stderr)  # pytest shows it if the test fails.
         return Outcome(done.returncode, done.stdout, done.stderr, json.load(report))
 
 

@@ -17,6 +17,7 @@ from support import lapack_tests, run
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": 1}
 SUCCESS = re.compile(r"PASSED THE|passed the")
 FAILURE = re.compile(r"fail|\*\*\*", re.IGNORECASE)
+RATIO = re.compile(r"test ?\(|result +\d+ is", re.IGNORECASE)
 # The reasons that the suites give on purpose. Any other means that the back end broke down.
 EXPECTED_REASONS = {
     "invalid_argument",
@@ -80,6 +81,8 @@ def check(program, given, routines, env, excused=()):
     plain = Findings(run(program, input=given, env=env | ONE_THREAD).stdout)
     outcome = inject("--force", program, input=given, env=env | ONE_THREAD, timeout=580)
     found = Findings(outcome.stdout)
+    failing = [line for line in outcome.stdout.splitlines() if RATIO.search(line)]
+    print(*found.failed, *failing[:40], sep="\n")
     assert plain.passed
     if excused:
         assert found.failing_tests <= set(excused)
