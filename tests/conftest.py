@@ -1,12 +1,19 @@
 """Fixtures and markers that every test shares."""
 
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from support import Children, has_gpu, unavailable
+
+
+def pytest_configure() -> None:
+    # A shell's background jobs ignore these, and so would the children that tests send them to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
