@@ -1,5 +1,6 @@
 /* Workloads for tracer_overhead.py. For each line "TINY ORDER ROUNDS" of its input it makes, ROUNDS
- * times, TINY 4x4 products and then one of ORDER. It prints its wall time and that of the latter. */
+ * times, TINY 4x4 products and then one of ORDER. It prints its wall time, then its time in the
+ * latter or, if ORDER is 0, the time by which rounds stalled. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -21,6 +22,16 @@ static void multiply(int n) {
     dgemm_("N", "N", &n, &n, &n, &one, a, &n, a, &n, &zero, c, &n);
 }
 
+/* What a round took beyond the quickest of late, if that is more than the machine's speed varies. */
+static double stall(double took) {
+    static double recent[64];
+    static unsigned count;
+    double least = recent[count++ % 64] = took;
+    for (unsigned i = 0; i < 64 && i < count; i++)
+        least = recent[i] < least ? recent[i] : least;
+    return took > 1.5 * least ? took - least : 0;
+}
+
 int main(void) {
     for (int i = 0; i < LARGEST * LARGEST; i++)
         a[i] = c[i] = drand48();
@@ -29,12 +40,13 @@ int main(void) {
     for (int tiny, order, rounds; scanf("%d %d %d", &tiny, &order, &rounds) == 3 && order <= LARGEST;) {
         double start = seconds(), large = 0;
         for (int round = 0; round < rounds; round++) {
+            double began = seconds();
             for (int i = 0; i < tiny; i++)
                 multiply(4);
-            large -= seconds();
+            double between = seconds();
             if (order > 0)
                 multiply(order);
-            large += seconds();
+            large += order > 0 ? seconds() - between : stall(between - began);
         }
         printf("took %f %f\n", seconds() - start, large);
     }

@@ -49,7 +49,7 @@ class Worker:
     rounds: int = 1
 
     def work(self, share: float = 1) -> tuple[float, float]:
-        """Its wall time and its time in large calls, scaled up if only a `share` is done."""
+        """Its wall time and its time in large calls or stalls, scaled up from a `share`."""
         rounds = max(1, round(self.rounds * share))
         print(self.request.format(rounds), file=self.process.stdin, flush=True)
         _, wall, large = read_until(self.process.stdout, "took", timeout=600).split()
@@ -136,6 +136,19 @@ def overhead(children: Children, seconds: float, repeats: int) -> None:
     row("dgemm, n = 600", start(children, 0, 600), 0.3)
 
 
+def stalls(children: Children, seconds: float, repeats: int) -> None:
+    """The 4x4 loop's slowdown from its stalls alone, which a drifting machine disturbs less."""
+    worker = start(children, 200)
+    worker.size_for(seconds)
+    ratios = []
+    for _ in range(repeats):
+        plain_wall, plain_stalled = worker.work()
+        with ours(children, worker):
+            wall, stalled = worker.work()
+        ratios.append(wall / (wall - stalled) * (plain_wall - plain_stalled) / plain_wall)
+    print(f"4x4 dgemm in a loop, by its stalls: {spread(ratios)}")
+
+
 def accuracy(children: Children, seconds: float, repeats: int) -> None:
     print("| Tiny calls to each large one | Its order | Share of the time | Error |")
     print("|---|---|---|---|")
@@ -179,7 +192,7 @@ def attaching(children: Children, _: float, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (overhead, accuracy, memory, attaching)}
+    parts = {part.__name__: part for part in (overhead, stalls, accuracy, memory, attaching)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--seconds", type=float, default=5, help="the length of a plain run")

@@ -1,6 +1,7 @@
 """Finding the calls wherever they are: new libraries, threads, processes and namespaces."""
 
 import os
+import shlex
 import shutil
 import signal
 import time
@@ -142,9 +143,10 @@ def test_a_child_in_other_mount_and_pid_namespaces(children, tmp_path):
 
 
 def test_a_reused_pid_is_another_process(children):
-    """In a PID namespace of its own, where the next pid can be chosen, and the tracer runs too."""
-    next_pid = "echo 499 > /proc/sys/kernel/ns_last_pid"
-    first, second, third = (f"{next_pid}; ({script(f'gemm {n} {n}')})" for n in (1, 2, 3))
+    """In a PID namespace of its own, where pid 500 is free, and the tracer runs too."""
+    first, second, third = (
+        shlex.join([str(puppet_program()), f"as500 {script(f'gemm {n} {n}')}"]) for n in (1, 2, 3)
+    )
     for name in ("turn", "back"):
         os.mkfifo(name)
     traced = f"{first}; {second}; echo > turn; read x < back"

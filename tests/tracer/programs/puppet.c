@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
@@ -66,6 +67,11 @@ static void filter(void) {
         exit(4);
 }
 
+static pid_t fork_as(pid_t pid) {
+    struct clone_args args = {.exit_signal = SIGCHLD, .set_tid = (unsigned long)&pid, .set_tid_size = 1};
+    return syscall(SYS_clone3, &args, sizeof args);
+}
+
 static void *map(const char *path, int access) {
     return mmap(NULL, 4096, access, MAP_PRIVATE, open(path, O_RDONLY), 0);
 }
@@ -96,10 +102,10 @@ static void obey(const char *line) {
         puts("entering");
         find("dsyevd_")("V", "L", &m, NULL, &m, NULL, NULL, &m, NULL, &m, &finish);
     }
-    if (IS("fork") || IS("spawn")) {
-        pid_t child = fork();
+    if (IS("fork") || IS("spawn") || IS("as500")) {
+        pid_t child = IS("as500") ? fork_as(500) : fork();
         if (child == 0) {
-            if (IS("spawn")) execl("/bin/sh", "sh", "-c", path, NULL);
+            if (!IS("fork")) execl("/bin/sh", "sh", "-c", path, NULL);
             gemms(NULL);
             _exit(0);
         }

@@ -228,12 +228,12 @@ impl Pace {
             .rests
             .window_share_ns(period_ns, std::mem::take(&mut self.unwatched_ns));
         begin(probes, window, share_ns / GLIMPSE_NS);
-        // Removing the probes is as much work again. With a CPU to spare, the process feels only
-        // the changes to its page tables.
+        // Removing the probes and waking threads are as much work again each. With a CPU to spare,
+        // only a part of that lands on the process's.
         let work_ns = if self.crowded {
-            2 * arming_ns
+            3 * arming_ns
         } else {
-            arming_ns / 2
+            arming_ns
         };
         self.work_ns += work_ns;
         self.windows.spend(work_ns);
