@@ -1,7 +1,7 @@
 """Takes whole programs through trace, estimate and run, and sets the prediction beside the outcome.
 
-Run it as root, after `gpu-offload calibrate`. The traced run is the CPU's time. Times are of whole
-processes: the launcher, the GPU's start-up and the exit are in them.
+Run it as root, after `gpu-offload calibrate`. The CPU's time is that of an untraced run. Times are
+of whole processes: the launcher, the GPU's start-up and the exit are in them.
 
     gpu_programs.py [--only NAME ...] [--scale 1] [--runs 3]
     gpu_programs.py --nothing-to-gain [--runs 15]
@@ -45,17 +45,16 @@ def gaining(names: list[str], scale: float, runs: int) -> None:
     speedups, errors = [], []
     for name in names:
         with tempfile.NamedTemporaryFile(suffix=".parquet") as trace:
-            _, plain = timed(
-                binary("gpu-offload-trace"), "-o", trace.name, "--", *command(name, scale)
-            )
+            run(binary("gpu-offload-trace"), "-o", trace.name, "--", *command(name, scale))
             estimate = json.loads(
                 run(binary("gpu-offload"), "estimate", "--json", trace.name).stdout
             )
+        cpu, plain = timed(*command(name, scale))
         results = [timed(*INJECT, *command(name, scale)) for _ in range(runs)]
-        cpu, gpu = estimate["wall_s"], statistics.median(seconds for seconds, _ in results)
+        gpu = statistics.median(seconds for seconds, _ in results)
         speedups.append(cpu / gpu)
         errors.append(estimate["predicted_wall_s"] / gpu - 1)
-        ceiling = cpu / (cpu - estimate["offloadable_s"])
+        ceiling = 1 / (1 - estimate["offloadable_s"] / estimate["wall_s"])
         difference = (
             "" if name == "sample" else f"{abs(float(results[0][1]) / float(plain) - 1):.0e}"
         )
