@@ -33,7 +33,8 @@ class Cases:
     """Builds calls in one precision, on matrices of about `size` a side."""
 
     def __init__(self, precision: str, size: int, seed: int = 0) -> None:
-        self.p, self.dtype, self.complex = precision, TYPES[precision], precision in "cz"
+        self.p, self.complex = precision, precision in "cz"
+        self.dtype: Any = TYPES[precision]
         self.real = np.zeros(0, self.dtype).real.dtype.type
         self.rng = np.random.default_rng(seed)
         self.n, self.small, self.large = size, size * 2 // 3 + 1, size * 4 // 3 + 1
@@ -115,10 +116,8 @@ class Cases:
         for name, uplo, plain, beta in options(updates, "LU", (True, False), (0, 0.5 + 1j)):
             hermitian, inner = name[0] == "h", n if beta else k
             trans = "N" if plain else "C" if hermitian else "T"
-            a, b = (
-                self.general(m, inner, trans),
-                self.general(m, inner, trans) if "2" in name else None,
-            )
+            a = self.general(m, inner, trans)
+            second = self.general(m, inner, trans) if "2" in name else None
             c = self.triangle(uplo, m, "H") if beta else self.blank(m, m)
             yield self.call(
                 name,
@@ -128,7 +127,7 @@ class Cases:
                 k=inner,
                 alpha=self.scalar(alpha, name == "herk"),
                 a=a,
-                b=b,
+                b=second,
                 beta=self.scalar(beta, hermitian),
                 c=c,
             )
@@ -313,7 +312,7 @@ class Cases:
     def svd_of(self, a: Array, jobs: str) -> Call:
         """gesdd for one letter, gesvd for two."""
         (m, n), short = a.shape, min(a.shape)
-        left, right = (
+        left, right = list(
             jobs if len(jobs) == 2 else (jobs * 2 if jobs != "O" else "OA" if m >= n else "AO")
         )
         u = self.blank(m, {"A": m, "S": short}.get(left, 1))

@@ -72,7 +72,8 @@ def least_squares(given: Call, expected: Call, got: Call) -> set[str]:
     n = got["n"]
     close(got["b"][:n], expected["b"][:n], "the solution", 20)
     if got["rank"] == n < got["m"]:
-        close(*(np.linalg.norm(call["b"][n:], axis=0) for call in (got, expected)), "the residual")
+        ours, theirs = (np.linalg.norm(call["b"][n:], axis=0) for call in (got, expected))
+        close(ours, theirs, "the residual")
     return {"a", "b"}
 
 
@@ -136,7 +137,7 @@ def general(given: Call, expected: Call, got: Call) -> set[str]:
     if "scale" in got.args:
         scale = got["scale"]
         balanced = given["a"] * scale / scale[:, None]
-        close(got["abnrm"][:1], np.linalg.norm(balanced, 1, keepdims=True)[0], "abnrm", 10)
+        close(got["abnrm"][:1], np.abs(balanced).sum(axis=0).max(), "abnrm", 10)
         assert got["abnrm"][0] <= 2 * expected["abnrm"][0]
         assert (np.frexp(scale)[0] == 0.5).all()
     return {"a", "w", "wr", "wi", "vr", "scale", "abnrm"}

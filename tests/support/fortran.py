@@ -39,7 +39,7 @@ class Call:
     """A routine and its arguments in order. A matrix also stands for its leading dimension."""
 
     name: str
-    args: dict[str, Argument]
+    args: dict[str, Any]
 
     def __getitem__(self, name: str) -> Any:
         return self.args[name]

@@ -103,7 +103,7 @@ impl Model {
             ),
         };
         Some(Prediction {
-            cpu_s: interpolate(&curve.cpu, ops).seconds,
+            cpu_s: interpolate(&curve.cpu, ops).seconds * levelling(&curve.cpu, ops),
             gpu_s: (square_s + moving(bytes - square.bytes)).max(square_s / 2.0),
             first_call_s: curve.first_call_s,
         })
@@ -155,6 +155,19 @@ fn interpolate(samples: &[Sample], ops: f64) -> Sample {
 
 fn slope(low: Sample, high: Sample) -> f64 {
     (high.seconds / low.seconds).ln() / (high.ops / low.ops).ln()
+}
+
+/// What a CPU's time past its last point is, as a share of that at its last rate. A threaded library
+/// is still gaining speed at moderate sizes, and that gain fades over about four times the order.
+fn levelling(samples: &[Sample], ops: f64) -> f64 {
+    const FADES_OVER: f64 = 64.0;
+    match samples {
+        [.., low, high] if ops > high.ops => {
+            let (gain, span) = (1.0 - slope(*low, *high).clamp(0.5, 1.0), FADES_OVER.ln());
+            (-gain * span * (1.0 - (high.ops / ops).powf(1.0 / span))).exp()
+        }
+        _ => 1.0,
+    }
 }
 
 /// How a GPU's computing time grows with the work past its last point. A GPU that is still filling

@@ -1,0 +1,106 @@
+//! Profiles and the cost model.
+
+use gpu_offload_common::profile::{Model, Profile};
+use gpu_offload_common::{Routine, Shape};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const VERSION_1: &str = include_str!("data/profile-v1.json");
+
+fn model() -> Model {
+    Model::new(&Profile::parse(VERSION_1.as_bytes(), "test").unwrap())
+}
+
+fn dgemm(m: u64, n: u64, k: u64) -> Shape {
+    Shape::new(Routine::from_name("dgemm").unwrap(), b"NN", m, n, k)
+}
+
+#[test]
+fn a_version_1_profile_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("new/profile.json");
+    let profile = Profile::parse(VERSION_1.as_bytes(), "test").unwrap();
+    assert_eq!(
+        (
+            profile.machine.threads,
+            profile.startup_s,
+            profile.curves[1].points[1].cpu_s
+        ),
+        (16, 0.5, Some(3.2))
+    );
+    profile.write(&path).unwrap();
+    assert_eq!(Profile::read(&path).unwrap(), Some(profile));
+}
+
+#[test]
+fn a_damaged_or_newer_profile_is_refused_with_the_reason() {
+    let cases = [
+        (
+            VERSION_1.replace("\"format_version\":1", "\"format_version\":2"),
+            "format version 2",
+        ),
+        (VERSION_1[..300].into(), "not a whole profile"),
+        (String::new(), "not a whole profile"),
+        (
+            VERSION_1.replace("\"gpu_s\":0.1", "\"gpu_s\":-0.1"),
+            "not positive",
+        ),
+        (VERSION_1.replace("\"n\":1000", "\"n\":100"), "rising"),
+        (VERSION_1.replace("20000000000.0", "0"), "link_bytes_per_s"),
+    ];
+    for (json, reason) in cases {
+        let cause = Profile::parse(json.as_bytes(), "test").unwrap_err().cause;
+        assert!(cause.contains(reason), "{cause}");
+    }
+}
+
+#[test]
+fn measured_points_come_back_and_the_cpu_levels_off() {
+    let at = |n| model().predict(&dgemm(n, n, n)).unwrap();
+    let near = |got: f64, expected: f64| (got / expected - 1.0).abs() < 1e-9;
+    assert!(near(at(1000).cpu_s, 0.005) && near(at(1000).gpu_s, 0.0015));
+    assert!((1.7..2.0).contains(&at(8000).cpu_s) && near(at(8000).gpu_s, 0.1));
+    assert!((at(2_000_000).cpu_s / at(1_000_000).cpu_s - 8.0).abs() < 0.05);
+    assert!(near(at(10).gpu_s, 0.0002));
+}
+
+#[test]
+fn a_thin_product_pays_for_its_bytes() {
+    let (square, thin) = (dgemm(1000, 1000, 1000), dgemm(10_000, 10_000, 10));
+    let (square_s, thin_s) = (
+        model().predict(&square).unwrap(),
+        model().predict(&thin).unwrap(),
+    );
+    assert_eq!(square_s.cpu_s, thin_s.cpu_s);
+    assert!(thin_s.gpu_s > thin.bytes() / 2e10 && thin_s.gpu_s > thin_s.cpu_s);
+}
+
+#[test]
+fn the_built_in_profiles_cover_every_offloaded_routine() {
+    for name in Profile::built_in_names() {
+        let profile = Profile::built_in(name).unwrap().unwrap();
+        assert_eq!(profile.derived, name != "h200");
+        let model = Model::new(&profile);
+        for routine in Routine::all().filter(|routine| routine.is_offloaded()) {
+            for vectors in [false, true] {
+                assert!(
+                    model
+                        .predict(&Shape::typical(routine, vectors, 3000))
+                        .is_some(),
+                    "{routine}"
+                );
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_larger_call_is_never_predicted_to_be_faster(m in 1..30_000_u64, n in 1..30_000_u64, k in 1..30_000_u64) {
+        let (small, large) = (model().predict(&dgemm(m, n, k)).unwrap(), model().predict(&dgemm(2 * m, 2 * n, 2 * k)).unwrap());
+        prop_assert!(small.cpu_s > 0.0 && small.gpu_s > 0.0 && large.gpu_s.is_finite());
+        prop_assert!(large.cpu_s > small.cpu_s && large.gpu_s >= small.gpu_s);
+    }
+}
