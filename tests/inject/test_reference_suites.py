@@ -2,7 +2,8 @@
 
 They exit with 0 whatever happens, so their output is read, and held against that of a plain run.
 The LAPACK inputs repeat everything for several block sizes, which only the CPU's routines use.
-Just the first is run, unless GPU_OFFLOAD_ALL_BLOCK_SIZES is set.
+Just the first is run, and families of routines that are not offloaded leave out their largest
+size, unless GPU_OFFLOAD_ALL_BLOCK_SIZES is set.
 """
 
 import os
@@ -58,10 +59,12 @@ def names(precision, stems):
     return [precision + stem for stem in stems.split()]
 
 
-def lapack_input(name):
+def lapack_input(name, small=False):
     given = (lapack_tests() / "lapack" / name).read_text()
     if os.environ.get("GPU_OFFLOAD_ALL_BLOCK_SIZES"):
         return given
+    if small:
+        given = re.sub(r"(?m)^7(?= +Number of values of [MN]$)", "6", given)
     return re.sub(r"(?m)^\d+(?= +Number of (values of NB|parameter values))", "1", given)
 
 
@@ -114,16 +117,17 @@ def test_cblas(gpu, precision):
 
 
 @every_precision
-@pytest.mark.parametrize("family", LINEAR)
+@pytest.mark.parametrize("family", [*LINEAR, "others"])
 def test_linear_equations(gpu, precision, family):
     folder = lapack_tests() / "lapack"
-    lines = lapack_input(f"{precision}test.in").splitlines(keepends=True)
+    lines = lapack_input(f"{precision}test.in", family == "others").splitlines(keepends=True)
     header, families = lines[:16], lines[16:]
     chosen = [it for it in families if it[1:3] == family]
-    if family == "LS":
-        # The rest follow it, since it sets a parameter of ilaenv that the double's LAPACK needs.
+    if family == "others":
+        # LS goes first, since it sets a parameter of ilaenv that the double's LAPACK needs.
+        chosen = [it for it in families if it[1:3] == "LS"]
         chosen += [it for it in families if it[1:3] not in LINEAR]
-    routines = names(precision, LINEAR[family])
+    routines = names(precision, LINEAR.get(family, "gemm"))
     check(folder / f"xlintst{precision}", "".join(header + chosen), routines, gpu)
 
 
