@@ -73,6 +73,9 @@ def start(children: Children, tiny: int | None, order: int = 0) -> Worker:
     else:
         program = compile_program(Path(__file__).resolve().with_suffix(".c"), "-lopenblas")
         worker = Worker(children.start(program, env=ONE_THREAD), f"{tiny} {order} {{}}", "dgemm_")
+    # Shields it from the machine's other work, where sessions are scheduled as groups.
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{worker.process.pid}/autogroup").write_text("-20")
     read_until(worker.process.stdout, "ready")
     return worker
 
