@@ -19,7 +19,8 @@ impl Gains {
                 let ((cpu_s, calls), gpu_s) = (price.measure(call), price.candidate.times.gpu_s);
                 if let Some(least) = Level::all().position(|level| level.accepts(cpu_s, gpu_s)) {
                     let process = workload.threads[call.thread as usize].process;
-                    gains[process][least] += calls * (cpu_s - gpu_s);
+                    // A call cut off at its very start saves nothing, but still starts the GPU.
+                    gains[process][least] += (calls * (cpu_s - gpu_s)).max(f64::MIN_POSITIVE);
                 }
             }
         }
