@@ -19,5 +19,5 @@ export PYTHONPATH=$top/tests${PYTHONPATH:+:$PYTHONPATH}
 export GPU_OFFLOAD_BIN_DIR=$top/bin
 export GPU_OFFLOAD_LAPACK_TESTS=$top/lapack-tests
 
-(($#)) || set -- python3 -m pytest -m gpu "$top/tests/gpu"
+(($#)) || set -- python3 -m pytest -m gpu "$top/tests"
 exec "$@"
