@@ -60,7 +60,14 @@ impl OwnedCall {
     /// A copy of `original` and of the arrays that it reads. Gives `None` if memory is short.
     pub fn copy_of(original: &Call) -> Option<Self> {
         let copy = Self::allocate(*original)?;
-        copy.copy_inputs(original);
+        for ((arg, mine), (_, theirs)) in copy.call.views().zip(original.views()) {
+            if arg
+                .array()
+                .is_some_and(|array| !matches!(array.access, Access::Out | Access::Scratch))
+            {
+                mine.copy_from(theirs);
+            }
+        }
         Some(copy)
     }
 
@@ -87,23 +94,6 @@ impl OwnedCall {
     /// The call.
     pub fn call(&self) -> &Call {
         &self.call
-    }
-
-    /// Copies the arrays that `original`, a call of the same shape, reads.
-    pub fn copy_inputs(&self, original: &Call) {
-        for ((arg, mine), (_, theirs)) in self.call.views().zip(original.views()) {
-            if arg
-                .array()
-                .is_some_and(|array| !matches!(array.access, Access::Out | Access::Scratch))
-            {
-                mine.copy_from(theirs);
-            }
-        }
-    }
-
-    /// Changes a scalar, such as `beta`.
-    pub fn set_scalar(&mut self, name: &str, value: Number) {
-        self.call.values[self.call.find(name).0].number = value;
     }
 
     /// Gives it the workspaces that `provider` would like. Gives `None` if that fails.

@@ -27,35 +27,24 @@ impl Crew {
     /// Starts copying `part` of `host` to `device`, which has its sizes. Nothing that is queued on
     /// the device may use that memory. Of the other triangle, some entries become zero.
     pub fn upload(&self, host: View, part: Part, device: &Matrix) -> Pending {
-        let (pieces, place) = (
-            Pieces::new(host, part, self.piece_bytes()),
-            device.rectangle(),
-        );
-        self.submit(Urgency::Now, pieces.count(), move |index, lane| {
-            let Some(piece) = pieces.get(index) else {
-                return Ok(Peak::default());
-            };
-            let peak = piece.gather(lane.buffer);
-            lane.stream
-                .copy(Direction::Up, lane.buffer, piece.of(place))?;
-            Ok(peak)
-        })
-        .keeping(device)
+        self.transfer(Direction::Up, host, part, device)
     }
 
     /// Starts copying `part` of `device`, which has been computed, to `host`.
     pub fn download(&self, device: &Matrix, part: Part, host: View) -> Pending {
-        let (pieces, place) = (
-            Pieces::new(host, part, self.piece_bytes()),
-            device.rectangle(),
-        );
+        self.transfer(Direction::Down, host, part, device)
+    }
+
+    fn transfer(&self, direction: Direction, host: View, part: Part, device: &Matrix) -> Pending {
+        let pieces = Pieces::new(host, part, self.piece_bytes());
+        let place = device.rectangle();
         self.submit(Urgency::Now, pieces.count(), move |index, lane| {
             let Some(piece) = pieces.get(index) else {
                 return Ok(Peak::default());
             };
-            lane.stream
-                .copy(Direction::Down, lane.buffer, piece.of(place))?;
-            Ok(piece.scatter(lane.buffer))
+            let gathered = (direction == Direction::Up).then(|| piece.gather(lane.buffer));
+            lane.stream.copy(direction, lane.buffer, piece.of(place))?;
+            Ok(gathered.unwrap_or_else(|| piece.scatter(lane.buffer)))
         })
         .keeping(device)
     }
