@@ -98,13 +98,14 @@ def test_an_operand_passed_twice_and_columns_longer_than_a_buffer(device):
     device.check([call], "gpu", flags=["--max-gpu-memory", "10M"])
 
 
+@pytest.mark.parametrize("tall", [False, True])
 @pytest.mark.parametrize("precision", "sd")
-def test_singular_values_of_hard_matrices_are_as_accurate_as_lapacks(device, precision):
+def test_singular_values_of_hard_matrices_are_as_accurate_as_lapacks(device, precision, tall):
     cases, n = Cases(precision, 0), 300
     random = cases.random(n, n).astype(float)
     u, v = np.linalg.qr(random)[0], np.linalg.qr(random.T)[0]
     matrices = [
-        u * np.logspace(0, -15, n) @ v,
+        *(u * np.logspace(0, -digits, n) @ v for digits in (1, 3, 6, 15)),
         random[:, :20] @ random[:20],
         random - random.mean(axis=0),
         random * (np.arange(n) % 2),
@@ -114,6 +115,8 @@ def test_singular_values_of_hard_matrices_are_as_accurate_as_lapacks(device, pre
         np.ones((n, n)),
         np.eye(n),
     ]
+    if tall:
+        matrices = [np.vstack([matrix, matrix[:30]]) for matrix in matrices]
     calls = [cases.svd_of(matrix.astype(cases.dtype), "S") for matrix in matrices]
     for given, got in zip(calls, device.check(calls, "gpu"), strict=True):
         exact = scipy.linalg.svdvals(given["a"].astype(float))

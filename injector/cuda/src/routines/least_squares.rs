@@ -83,7 +83,7 @@ pub fn full_rank(job: &Job) -> Result<()> {
 
 pub fn minimum_norm(job: &Job) -> Result<()> {
     let system = System::load(job)?;
-    let Svd { u, values, v } = Svd::of_square(job, system.qr.r(job)?)?;
+    let Svd { u, values, v } = Svd::of_r(job, &system.qr)?;
 
     // As in LAPACK's ?lalsd, an `rcond` outside (0, 1) means the unit roundoff.
     let rcond = Some(job.call.scalar("rcond").re).filter(|&rcond| rcond > 0.0 && rcond < 1.0);

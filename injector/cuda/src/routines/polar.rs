@@ -2,8 +2,8 @@
 //!
 //! cuSOLVER's `gesvd` is slow, and its `gesvdp` perturbs a nearly singular matrix, which costs up to
 //! ten digits. This is the QDWH iteration of Nakatsukasa, Bai and Gygi, started from a bound that
-//! assumes the worst conditioning, so rank-deficient input needs no special care. Each result is
-//! checked: U and V are orthogonal by construction, so a small residual proves it right.
+//! assumes the worst conditioning unless a better one is cheap to find, so rank-deficient input
+//! needs no special care. Each result is checked: U and V are orthogonal by construction, so a small residual proves it right.
 
 use gpu_offload_call::Number;
 use gpu_offload_common::Reason;
@@ -23,19 +23,37 @@ pub struct Svd {
 
 impl Svd {
     pub fn of_square(job: &Job, a: Matrix) -> Result<Self> {
+        Self::of(job, a, 0.0)
+    }
+
+    /// Of the R of a factored matrix. The norm of its inverse bounds its least singular value, which
+    /// spares a well-conditioned one half of the iteration.
+    pub fn of_r(job: &Job, qr: &Qr) -> Result<Self> {
+        let r = qr.r(job)?;
+        let inverse = job.identity(r.rows(), r.cols())?;
+        let blas = &job.gpu.blas;
+        blas.trsm(Triangular::new(b'L', b'U', b'N'), 1.0, &r, &inverse)?;
+        let norm = blas.norm(&inverse)?;
+        drop(inverse);
+        // The half allows for the inverse's own error. That of a singular R is not finite.
+        Self::of(job, r, if norm.is_normal() { 0.5 / norm } else { 0.0 })
+    }
+
+    /// No singular value is below `least`.
+    fn of(job: &Job, a: Matrix, least: f64) -> Result<Self> {
         require(
             2 * a.rows() * a.cols() < i32::MAX as usize,
             Reason::TooLarge,
         )?;
         let norm = job.gpu.blas.norm(&a)?;
         require(norm > 0.0, Reason::NothingToCompute)?;
-        let v = right_vectors(job, &a, norm)?;
+        let v = right_vectors(job, &a, norm, least)?;
         if let Some(svd) = Self::complete(job, &a, norm, &v)? {
             return Ok(svd);
         }
         // The iteration's QR steps lose accuracy on a few matrices for want of column pivoting.
         // The columns of A V are nearly orthogonal and in falling order, and so need none.
-        let correction = right_vectors(job, &job.product((&a, b'N'), &v)?, norm)?;
+        let correction = right_vectors(job, &job.product((&a, b'N'), &v)?, norm, 0.0)?;
         let v = job.product((&v, b'N'), &correction)?;
         Self::complete(job, &a, norm, &v)?.ok_or(Reason::NoConvergence.into())
     }
@@ -75,11 +93,11 @@ impl Svd {
 /// The right singular vectors, by falling value: the eigenvectors of -(XᴴA + AᴴX), where X is near
 /// the polar factor. X has A's singular vectors at every step, so it need only come near enough
 /// that the eigenvalues keep the order and the spacing of the singular values.
-fn right_vectors(job: &Job, a: &Matrix, norm: f64) -> Result<Matrix> {
+fn right_vectors(job: &Job, a: &Matrix, norm: f64, least: f64) -> Result<Matrix> {
     let n = a.rows();
     let x = job.matrix(n, n)?;
     job.gpu.blas.add(1.0 / norm, (a, b'N'), 0.0, &x)?;
-    let mut least = job.epsilon() / 2.0;
+    let mut least = (least / norm).max(job.epsilon() / 2.0);
     while least < 0.9 {
         let weights = Weights::for_bound(least);
         weights.step(job, &x)?;

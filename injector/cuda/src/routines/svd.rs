@@ -33,7 +33,7 @@ pub fn run(job: &Job) -> Result<()> {
         Svd::of_square(job, tall)?
     } else {
         let qr = Qr::of(job, tall)?;
-        let mut svd = Svd::of_square(job, qr.r(job)?)?;
+        let mut svd = Svd::of_r(job, &qr)?;
         if long_job != b'N' {
             let u = job.identity(long, if long_job == b'A' { long } else { short })?;
             job.assign(&u.block(0..short, 0..short), &svd.u, b'N')?;
