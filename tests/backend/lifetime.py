@@ -48,14 +48,17 @@ def in_child(step: int, kind: int, frozen: bytes) -> tuple[Call, bool]:
 
 
 def sweep(
-    attempt: Callable[[int, int, bytes], tuple[Call, bool]], kind: int, frozen: bytes
+    attempt: Callable[[int, int, bytes], tuple[Call, bool]],
+    kind: int,
+    frozen: bytes,
+    every: int = 1,
 ) -> None:
     """Whichever CUDA call fails, the result is the CPU's or the GPU's, bit for bit."""
     on_gpu, _ = attempt(10**9, ONCE, frozen)
     on_cpu, _ = attempt(1, ONCE, frozen)
     step, reached = 0, True
     while reached:
-        step += 1
+        step += every
         result, reached = attempt(step, kind, frozen)
         assert identical(result, on_cpu) or identical(result, on_gpu), f"{result} at step {step}"
     assert step > 10
@@ -64,6 +67,12 @@ def sweep(
 def passing_failures(calls: list[bytes]) -> None:
     for frozen, kind in itertools.product(calls, (ONCE, OUT_OF_MEMORY)):
         sweep(failing_at, kind, frozen)
+
+
+def some_passing_failures(calls: list[bytes]) -> None:
+    """For calls that are too large to fail at every step."""
+    for frozen in calls:
+        sweep(failing_at, ONCE, frozen, every=7)
 
 
 def sticky_failures(calls: list[bytes]) -> None:

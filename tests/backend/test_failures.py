@@ -3,6 +3,8 @@
 import pickle
 from pathlib import Path
 
+import numpy as np
+
 from backend.cases import Cases
 from backend.replay import freeze
 
@@ -33,6 +35,26 @@ def test_a_sticky_error_at_every_step_from_the_start_of_cuda(double):
 def test_a_sticky_error_halfway_through_overwriting_an_input(double):
     calls = by_name(Cases("d", 280).level3())
     assert scenario(double, "sticky_failures", [calls["dgemm"], calls["dsyrk"]])["gpu_error"] > 30
+
+
+def test_a_failure_after_some_panels_have_replaced_their_input(double):
+    cases, long, short = Cases("d", 0), 270_000, 8
+    calls = [
+        cases.call(
+            "trsm",
+            side=side,
+            uplo="U",
+            transa="N",
+            diag="N",
+            m=m,
+            n=n,
+            alpha=np.float64(0.5),
+            a=cases.triangle("U", short),
+            b=cases.general(m, n),
+        )
+        for side, m, n in (("L", short, long), ("R", long, short))
+    ]
+    assert scenario(double, "some_passing_failures", calls)["gpu_error"] > 20
 
 
 def test_a_failure_between_tiles(double):

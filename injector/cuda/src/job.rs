@@ -149,6 +149,22 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    /// In place of [`Job::expect`], for an input whose blocks are overwritten while others are
+    /// still to be loaded: gives the array that their uploads are to save them in.
+    pub fn expect_by_blocks(&self, name: &'static str) -> Result<View> {
+        let undo = Undo::vacant(&self.gpu.host_pool, self.call.view(name), Part::Whole)?;
+        let backup = undo.backup();
+        self.undo.borrow_mut().push((name, undo));
+        Ok(backup)
+    }
+
+    /// Says how many of that input's rows and columns, from the first, have been saved.
+    pub fn note_saved(&self, rows: usize, cols: usize) {
+        if let Some((_, undo)) = self.undo.borrow_mut().last_mut() {
+            undo.reach(rows, cols);
+        }
+    }
+
     /// Whether the routine reads what the array `name` holds.
     pub fn reads(&self, name: &str) -> bool {
         let arg = self.shape.routine.args().find(|arg| arg.name == name);

@@ -1,7 +1,13 @@
 //! Balancing a general matrix, as LAPACK does before it looks for eigenvalues. Without it, the small
 //! eigenvalues of a badly scaled matrix lose their digits.
 
+use std::ops::Range;
+
 use gpu_offload_call::View;
+use gpu_offload_common::Reason;
+
+use crate::fault::{Result, require};
+use crate::transfer::Crew;
 
 /// The diagonal similarity D⁻¹ A D that gives each row and its column similar norms.
 pub struct Balance {
@@ -13,56 +19,46 @@ pub struct Balance {
     pub norm: f64,
 }
 
-/// Squared norms of the rows and the columns of a scaled matrix.
+/// What a pass over some columns of a scaled matrix finds.
 struct Norms {
-    rows: Vec<f64>,
-    cols: Vec<f64>,
+    /// Of each row, and of each of those columns.
+    rows: Vec<Line>,
+    cols: Vec<Line>,
+    /// The largest one-norm of a column.
+    one_norm: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Line {
+    squared_norm: f64,
+    /// Whether it has more than its diagonal entry.
+    coupled: bool,
 }
 
 impl Balance {
-    /// Gives `None` if the factors grow beyond what 32-bit numbers could be scaled by safely.
-    pub fn of(a: View) -> Option<Self> {
+    /// Declines if the factors grow beyond what 32-bit numbers could be scaled by safely.
+    pub fn of(crew: &Crew, a: View) -> Result<Self> {
         const EXTREME: f64 = 1e12;
-        let n = a.rows();
-        let mut scale = vec![1.0; n];
-        let (mut norm, mut off_rows, mut off_cols) = (0.0, vec![false; n], vec![false; n]);
+        let mut scale = vec![1.0; a.rows()];
         loop {
-            // One pass by columns finds whether any index needs a change; most matrices need none.
-            let mut norms = Norms {
-                rows: vec![0.0; n],
-                cols: vec![0.0; n],
-            };
-            for (col, off_col) in off_cols.iter_mut().enumerate() {
-                let mut sum = 0.0;
-                for (row, off_row) in off_rows.iter_mut().enumerate() {
-                    let square = scaled_square(a, &scale, row, col);
-                    norms.rows[row] += square;
-                    norms.cols[col] += square;
-                    sum += square.sqrt();
-                    *off_row |= row != col && square > 0.0;
-                    *off_col |= row != col && square > 0.0;
-                }
-                norm = if col == 0 { sum } else { sum.max(norm) };
-            }
+            // One pass finds whether any index needs a change; most matrices need none.
+            let mut norms = Norms::of(crew, a, &scale)?;
             let mut changed = false;
-            for i in 0..n {
-                let factor = factor(norms.cols[i].sqrt(), norms.rows[i].sqrt());
+            for i in 0..a.rows() {
+                let [col, row] = [norms.cols[i], norms.rows[i]].map(|it| it.squared_norm.sqrt());
+                let factor = factor(col, row);
                 if factor != 1.0 {
                     norms.rescale(a, &mut scale, i, factor);
                     changed = true;
                 }
             }
-            if scale
-                .iter()
-                .any(|factor| !(1.0 / EXTREME..EXTREME).contains(factor))
-            {
-                return None;
-            }
+            let moderate = |factor| (1.0 / EXTREME..EXTREME).contains(factor);
+            require(scale.iter().all(moderate), Reason::ExtremeScale)?;
             if !changed {
-                return Some(Self {
+                return Ok(Self {
                     scale,
-                    reducible: off_rows.contains(&false) || off_cols.contains(&false),
-                    norm,
+                    reducible: norms.rows.iter().chain(&norms.cols).any(|it| !it.coupled),
+                    norm: norms.one_norm,
                 });
             }
         }
@@ -74,14 +70,68 @@ impl Balance {
 }
 
 impl Norms {
+    /// The columns are grouped by their number alone, so the sums do not depend on the threads.
+    fn of(crew: &Crew, a: View, scale: &[f64]) -> Result<Self> {
+        const MOST_GROUPS: usize = 32;
+        const NARROWEST: usize = 32;
+        let (n, scale) = (a.cols(), scale.to_vec());
+        let width = n.div_ceil(MOST_GROUPS).max(NARROWEST);
+        let groups = crew.share(n.div_ceil(width), move |group| {
+            Self::of_columns(a, &scale, group * width..n.min((group + 1) * width))
+        })?;
+        let whole = groups.into_iter().reduce(Self::join);
+        whole.ok_or(Reason::NothingToCompute.into())
+    }
+
+    fn of_columns(a: View, scale: &[f64], cols: Range<usize>) -> Self {
+        let (mut rows, mut one_norm) = (vec![Line::default(); a.rows()], 0.0_f64);
+        let cols = cols.map(|col| {
+            let (mut column, mut sum) = (Line::default(), 0.0);
+            for (row, line) in rows.iter_mut().enumerate() {
+                let squared_norm = scaled_square(a, scale, row, col);
+                let entry = Line {
+                    squared_norm,
+                    coupled: row != col && squared_norm > 0.0,
+                };
+                line.add(entry);
+                column.add(entry);
+                sum += squared_norm.sqrt();
+            }
+            one_norm = one_norm.max(sum);
+            column
+        });
+        let cols = cols.collect();
+        Self {
+            rows,
+            cols,
+            one_norm,
+        }
+    }
+
+    fn join(mut self, next: Self) -> Self {
+        for (line, more) in self.rows.iter_mut().zip(next.rows) {
+            line.add(more);
+        }
+        self.cols.extend(next.cols);
+        self.one_norm = self.one_norm.max(next.one_norm);
+        self
+    }
+
     /// Scales index `i`, and mends the norms of those that follow it.
     fn rescale(&mut self, a: View, scale: &mut [f64], i: usize, factor: f64) {
         let square = factor * factor;
         for j in i + 1..a.rows() {
-            self.rows[j] += scaled_square(a, scale, j, i) * (square - 1.0);
-            self.cols[j] += scaled_square(a, scale, i, j) * (1.0 / square - 1.0);
+            self.rows[j].squared_norm += scaled_square(a, scale, j, i) * (square - 1.0);
+            self.cols[j].squared_norm += scaled_square(a, scale, i, j) * (1.0 / square - 1.0);
         }
         scale[i] *= factor;
+    }
+}
+
+impl Line {
+    fn add(&mut self, more: Self) {
+        self.squared_norm += more.squared_norm;
+        self.coupled |= more.coupled;
     }
 }
 

@@ -11,7 +11,7 @@ use crate::transfer::Part::Whole;
 pub fn run(job: &Job) -> Result<()> {
     let (call, n) = (job.call, job.shape.n as usize);
     let a = job.load_whole("a")?;
-    let balance = Balance::of(call.view("a")).ok_or(Reason::ExtremeScale)?;
+    let balance = Balance::of(&job.gpu.crew, call.view("a"))?;
     // LAPACK reads some eigenvalues of such a matrix off its diagonal, exactly, and reports which.
     require(!balance.reducible, Reason::UnsupportedOption)?;
     if !balance.is_identity() {

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::thread;
 
+use gpu_offload_call::View;
 use gpu_offload_common::Reason;
 
 use super::Peak;
-use super::part::Pieces;
+use super::part::Piece;
 use crate::cuda::{Direction, Rectangle};
 use crate::fault::Result;
 use crate::guest::lock;
@@ -18,8 +19,16 @@ use crate::guest::lock;
 pub enum Work {
     /// Something on the host, given the step's index.
     Host(Box<dyn Fn(usize) + Send + Sync>),
-    /// Each moves a piece to or from its place in a matrix on the device.
-    Transfer(Direction, Pieces, Rectangle),
+    Transfer(Transfer),
+}
+
+/// Each step moves a piece to or from its place in a matrix on the device.
+pub struct Transfer {
+    pub direction: Direction,
+    pub pieces: Vec<Piece>,
+    pub device: Rectangle,
+    /// Where an upload leaves a copy of what it sends.
+    pub backup: Option<View>,
 }
 
 pub struct Batch {

@@ -1,9 +1,12 @@
 //! Copying host memory past the cache.
 //!
-//! The GPU reads a small buffer twice as fast from memory as from the core's cache, where an ordinary
-//! copy leaves it. A store that bypasses the cache also spares reading the line that it replaces.
+//! An ordinary store first reads the line that it replaces, and reads are what a server's memory is
+//! short of. The GPU also reads a small buffer twice as fast from memory as from the core's cache.
 
-use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+use std::arch::x86_64::{
+    __m128i, __m256i, __m512i, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128,
+    _mm256_stream_si256, _mm512_stream_si512,
+};
 
 use gpu_offload_call::NumberType;
 
@@ -14,61 +17,109 @@ const LINE: usize = 64;
 const SHORTEST: usize = 1024;
 /// What stays in the first-level cache between its copy and its scan.
 const CACHED: usize = 16 << 10;
+/// The processor's own prefetcher stops at the end of each page.
+const AHEAD: usize = 4096;
+
+/// Where a copy goes.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub address: *mut u8,
+    pub past_cache: bool,
+}
 
 /// Makes copies whose targets must not be touched until it has been dropped.
-pub struct Copier {
-    past_cache: bool,
+pub struct Copier(StreamLines);
+
+/// Copies a number of whole lines past the cache, to an address that is aligned to one.
+type StreamLines = unsafe fn(*const u8, *mut u8, usize);
+
+macro_rules! stream_lines {
+    ($name:ident, $feature:literal, $word:ty, $store:ident) => {
+        /// # Safety
+        /// As for [`Copier::copy`], and the processor has the feature.
+        #[target_feature(enable = $feature)]
+        unsafe fn $name(source: *const u8, target: *mut u8, lines: usize) {
+            for line in (0..lines * LINE).step_by(LINE) {
+                _mm_prefetch::<_MM_HINT_T1>(source.wrapping_add(line + AHEAD).cast());
+                for at in (line..line + LINE).step_by(size_of::<$word>()) {
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        let word = source.add(at).cast::<$word>().read_unaligned();
+                        $store(target.add(at).cast(), word);
+                    }
+                }
+            }
+        }
+    };
+}
+stream_lines!(with_sse2, "sse2", __m128i, _mm_stream_si128);
+stream_lines!(with_avx, "avx", __m256i, _mm256_stream_si256);
+stream_lines!(with_avx512, "avx512f", __m512i, _mm512_stream_si512);
+
+/// Those that this processor can run, the fastest first. A Xeon's core is twice as fast when one
+/// store fills a line.
+fn ways() -> impl Iterator<Item = StreamLines> {
+    let all: [(bool, StreamLines); 3] = [
+        (is_x86_feature_detected!("avx512f"), with_avx512),
+        (is_x86_feature_detected!("avx"), with_avx),
+        (true, with_sse2),
+    ];
+    all.into_iter().filter_map(|(has, way)| has.then_some(way))
 }
 
 impl Copier {
-    pub fn new(past_cache: bool) -> Self {
-        Self { past_cache }
+    pub fn new() -> Self {
+        Self(ways().next().unwrap_or(with_sse2))
     }
 
     /// # Safety
     /// As for [`std::ptr::copy_nonoverlapping`], and nothing uses the target while `self` lives.
-    pub unsafe fn copy(&self, source: *const u8, target: *mut u8, bytes: usize) {
-        let (head, tail) = if self.past_cache && bytes >= SHORTEST {
-            let head = target.align_offset(LINE);
+    pub unsafe fn copy(&self, source: *const u8, target: Target, bytes: usize) {
+        let Target {
+            address,
+            past_cache,
+        } = target;
+        let (head, tail) = if past_cache && bytes >= SHORTEST {
+            let head = address.align_offset(LINE);
             (head, bytes - (bytes - head) % LINE)
         } else {
             (bytes, bytes)
         };
         // SAFETY: the three stretches make up the caller's, and the middle one's target is aligned.
         unsafe {
-            target.copy_from_nonoverlapping(source, head);
-            for line in (head..tail).step_by(LINE) {
-                let (from, to) = (source.add(line), target.add(line));
-                for i in 0..LINE / size_of::<__m128i>() {
-                    let word = _mm_loadu_si128(from.cast::<__m128i>().add(i));
-                    _mm_stream_si128(to.cast::<__m128i>().add(i), word);
-                }
-            }
-            target
+            address.copy_from_nonoverlapping(source, head);
+            self.0(source.add(head), address.add(head), (tail - head) / LINE);
+            address
                 .add(tail)
                 .copy_from_nonoverlapping(source.add(tail), bytes - tail);
         }
     }
 
-    /// Copies numbers, and gives the largest.
+    /// Copies numbers to each target, reading them from memory once, and gives the largest.
     ///
     /// # Safety
     /// As for [`Copier::copy`].
     pub unsafe fn copy_and_scan(
         &self,
         source: *const u8,
-        target: *mut u8,
+        targets: impl Iterator<Item = Target> + Clone,
         bytes: usize,
         number: NumberType,
     ) -> Peak {
         let stretches = (0..bytes).step_by(CACHED);
         stretches.fold(Peak::default(), |largest, start| {
+            for target in targets.clone() {
+                // A line that two stretches shared would have to go through the cache.
+                let skew = target.address.align_offset(LINE);
+                let from = bytes.min(if start == 0 { 0 } else { start + skew });
+                let to = bytes.min(start + CACHED + skew);
+                let address = target.address.wrapping_add(from);
+                // SAFETY: the stretch is a part of the caller's.
+                unsafe { self.copy(source.add(from), Target { address, ..target }, to - from) };
+            }
             let length = CACHED.min(bytes - start);
-            // SAFETY: the stretch is a part of the caller's.
-            let copied = unsafe {
-                self.copy(source.add(start), target.add(start), length);
-                std::slice::from_raw_parts(source.add(start), length)
-            };
+            // SAFETY: so is this one.
+            let copied = unsafe { std::slice::from_raw_parts(source.add(start), length) };
             largest.max(peak(copied, number))
         })
     }
@@ -92,13 +143,19 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn any_stretch_is_copied_and_no_more(from in 0..LINE, to in 0..LINE, bytes in 0..3 * CACHED, past_cache: bool) {
+        fn any_stretch_is_copied_and_no_more(from in 0..LINE, to in [0..LINE, 0..LINE], whole in 0..3_usize, rest in 0..2 * SHORTEST, past_cache: [bool; 2]) {
+            let bytes = (whole * CACHED + rest).saturating_sub(SHORTEST / 4);
             let source: Vec<u8> = (0..from + bytes).map(|i| (i % 251) as u8).collect();
-            let mut target = vec![255; to + bytes + LINE];
-            // SAFETY: both vectors are that long, and the copier is dropped with the statement.
-            unsafe { Copier::new(past_cache).copy_and_scan(source[from..].as_ptr(), target[to..].as_mut_ptr(), bytes, NumberType::Int64) };
-            prop_assert!(target[to..to + bytes] == source[from..]);
-            prop_assert!(target[..to].iter().chain(&target[to + bytes..]).all(|&byte| byte == 255));
+            for way in ways() {
+                let mut copies = to.map(|to| vec![255; to + bytes + LINE]);
+                let targets = [0, 1].map(|i| Target { address: copies[i][to[i]..].as_mut_ptr(), past_cache: past_cache[i] });
+                // SAFETY: the vectors are that long, and the copier is dropped with the statement.
+                unsafe { Copier(way).copy_and_scan(source[from..].as_ptr(), targets.into_iter(), bytes, NumberType::Int64) };
+                for (copy, to) in copies.iter().zip(to) {
+                    prop_assert!(copy[to..to + bytes] == source[from..]);
+                    prop_assert!(copy[..to].iter().chain(&copy[to + bytes..]).all(|&byte| byte == 255));
+                }
+            }
         }
     }
 }

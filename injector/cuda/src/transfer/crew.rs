@@ -10,7 +10,7 @@ use gpu_offload_common::Reason;
 
 use super::Peak;
 use super::batch::{Batch, Work};
-use super::lane::{BUFFER_BYTES, Lane, work_on_host};
+use super::lane::{BUFFER_BYTES, Lane, Link, work_on_host};
 use crate::cuda::Context;
 use crate::fault::Result;
 use crate::guest::lock;
@@ -66,7 +66,11 @@ impl Crew {
             .min(MOST_THREADS);
         let pinned = context.pinned(threads * 2 * BUFFER_BYTES)?;
         let shares = pinned.chunks_exact_mut(2 * BUFFER_BYTES);
-        let lanes = shares.map(|share| Lane::new(context, share));
+        let link = Link {
+            up: context.stream()?,
+            down: context.stream()?,
+        };
+        let lanes = shares.map(|share| Lane::new(context, link, share));
         let mut lanes = lanes.collect::<Result<Vec<_>>>()?;
         let own = lanes.pop().ok_or(Reason::OutOfMemory)?;
         let board = Arc::new(Board::default());

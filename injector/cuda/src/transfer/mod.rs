@@ -13,6 +13,8 @@ mod part;
 mod scan;
 mod undo;
 
+use std::sync::{Arc, Mutex};
+
 use gpu_offload_call::View;
 
 pub use crew::{Crew, Pending};
@@ -23,37 +25,63 @@ pub use undo::Undo;
 
 use crate::cuda::Direction;
 use crate::fault::Result;
+use crate::guest::lock;
 use crate::matrix::Matrix;
-use batch::Work;
+use batch::{Transfer, Work};
 use crew::Urgency;
-use part::Pieces;
 
 impl Crew {
     /// Starts copying `part` of `host` to `device`, which has its sizes. Nothing that is queued on
     /// the device may use that memory. Of the other triangle, some entries become zero.
     pub fn upload(&self, host: View, part: Part, device: &Matrix) -> Pending {
-        self.transfer(Direction::Up, host, part, device)
+        self.transfer(Direction::Up, host, part, device, None)
+    }
+
+    /// Uploads the whole of `host`, and copies it to `backup` on the way, which costs next to nothing.
+    pub fn upload_and_save(&self, host: View, device: &Matrix, backup: View) -> Pending {
+        self.transfer(Direction::Up, host, Part::Whole, device, Some(backup))
     }
 
     /// Starts copying `part` of `device`, which has been computed, to `host`.
     pub fn download(&self, device: &Matrix, part: Part, host: View) -> Pending {
-        self.transfer(Direction::Down, host, part, device)
+        self.transfer(Direction::Down, host, part, device, None)
     }
 
-    fn transfer(&self, direction: Direction, host: View, part: Part, device: &Matrix) -> Pending {
-        let pieces = Pieces::new(host, part, self.piece_bytes());
+    fn transfer(
+        &self,
+        direction: Direction,
+        host: View,
+        part: Part,
+        device: &Matrix,
+        backup: Option<View>,
+    ) -> Pending {
+        let pieces = part::pieces(host, part, self.piece_bytes());
         let urgency = match direction {
             Direction::Up => Urgency::InTurn,
             Direction::Down => Urgency::First,
         };
-        let work = Work::Transfer(direction, pieces, device.rectangle());
-        self.submit(urgency, pieces.count(), work).keeping(device)
+        let count = pieces.len();
+        let work = Work::Transfer(Transfer {
+            direction,
+            pieces,
+            device: device.rectangle(),
+            backup,
+        });
+        self.submit(urgency, count, work).keeping(device)
     }
 
-    /// Has the threads do `work` for each index below `count`, and waits for that.
-    pub fn share(&self, count: usize, work: impl Fn(usize) + Send + Sync + 'static) -> Result<()> {
-        let work = Work::Host(Box::new(work));
-        self.submit(Urgency::InTurn, count, work).wait().map(drop)
+    /// Has the threads do `work` for each index below `count`, and gives its results in order.
+    pub fn share<T: Send + 'static>(
+        &self,
+        count: usize,
+        work: impl Fn(usize) -> T + Send + Sync + 'static,
+    ) -> Result<Vec<T>> {
+        let places: Arc<[Mutex<Option<T>>]> = (0..count).map(|_| Mutex::default()).collect();
+        let results = Arc::clone(&places);
+        let step = move |index: usize| *lock(&places[index]) = Some(work(index));
+        self.submit(Urgency::InTurn, count, Work::Host(Box::new(step)))
+            .wait()?;
+        Ok(results.iter().filter_map(|it| lock(it).take()).collect())
     }
 
     /// Takes the page faults of a fresh output while the threads have nothing else to do.

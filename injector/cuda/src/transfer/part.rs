@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use gpu_offload_call::{Number, View};
 
-use super::copier::Copier;
+use super::copier::{Copier, Target};
 use super::scan::{Peak, peak};
 use crate::cuda::Rectangle;
 
@@ -60,16 +60,7 @@ impl Part {
     }
 }
 
-/// A part cut into rectangles that each fit a buffer.
-#[derive(Clone, Copy, Debug)]
-pub struct Pieces {
-    view: View,
-    part: Part,
-    height: usize,
-    width: usize,
-}
-
-/// One such rectangle.
+/// A rectangle of an array, of which only what is in the part counts.
 #[derive(Clone, Debug)]
 pub struct Piece {
     view: View,
@@ -78,48 +69,36 @@ pub struct Piece {
     cols: Range<usize>,
 }
 
-impl Pieces {
-    pub fn new(view: View, part: Part, piece_bytes: usize) -> Self {
-        let entries = piece_bytes / view.number().bytes();
-        let height = view.rows().clamp(1, entries);
-        Self {
+/// Cuts a part into pieces of at most `piece_bytes`. Each costs the link a fixed delay, so those of
+/// a triangle are wider where it is shorter.
+pub fn pieces(view: View, part: Part, piece_bytes: usize) -> Vec<Piece> {
+    let (entries, all) = (piece_bytes / view.number().bytes(), 0..view.rows());
+    let mut pieces = Vec::new();
+    let mut left = 0..view.cols();
+    // From the longest column on, so that the first of a piece says how high that is.
+    let backwards = matches!(part, Part::Upper(_));
+    while !left.is_empty() {
+        let rows = part.rows(
+            &all,
+            if backwards { left.end - 1 } else { left.start },
+            true,
+        );
+        let width = (entries / rows.len().max(1)).clamp(1, left.len());
+        let cols = if backwards {
+            left.end -= width;
+            left.end..left.end + width
+        } else {
+            left.start += width;
+            left.start - width..left.start
+        };
+        pieces.extend(rows.clone().step_by(entries).map(|top| Piece {
             view,
             part,
-            height,
-            width: entries / height,
-        }
+            rows: top..rows.end.min(top + entries),
+            cols: cols.clone(),
+        }));
     }
-
-    fn down(&self) -> usize {
-        self.view.rows().div_ceil(self.height)
-    }
-
-    pub fn count(&self) -> usize {
-        self.down() * self.view.cols().div_ceil(self.width)
-    }
-
-    /// A piece, unless it lies wholly in the other triangle.
-    pub fn get(&self, index: usize) -> Option<Piece> {
-        let (top, left) = (
-            index % self.down() * self.height,
-            index / self.down() * self.width,
-        );
-        let (bottom, right) = (
-            (top + self.height).min(self.view.rows()),
-            (left + self.width).min(self.view.cols()),
-        );
-        let rows = match self.part {
-            Part::Whole => top..bottom,
-            Part::Upper(_) => top..bottom.min(right),
-            Part::Lower(_) => top.max(left)..bottom,
-        };
-        (!rows.is_empty()).then_some(Piece {
-            view: self.view,
-            part: self.part,
-            rows,
-            cols: left..right,
-        })
-    }
+    pieces
 }
 
 impl Piece {
@@ -135,21 +114,33 @@ impl Piece {
         }
     }
 
-    /// Packs it into `buffer`, with zeros for the other triangle.
-    pub fn gather(&self, buffer: &mut [u8]) -> Peak {
+    /// Packs it into `buffer`, with zeros for the other triangle. It also goes to its place in
+    /// `backup`, another array of the same sizes, which only a [`Part::Whole`] can have.
+    pub fn gather(&self, buffer: &mut [u8], backup: Option<View>) -> Peak {
         /// A larger piece has mostly left the core's cache by the time that the GPU reads it.
         const STAYS_IN_CACHE: usize = 1280 << 10;
         let number = self.view.number();
+        assert!(backup.is_none_or(|backup| self.part == Part::Whole && self.is_like(backup)));
         let buffer = &mut buffer[..self.bytes()];
         let (mut end, mut largest) = (0, Peak::default());
-        let copier = Copier::new(buffer.len() <= STAYS_IN_CACHE);
-        for (host, packed) in self.runs() {
+        let (copier, past_cache) = (Copier::new(), buffer.len() <= STAYS_IN_CACHE);
+        let join = backup.is_none_or(|backup| backup.stride() == self.view.stride());
+        for ((row, col), packed) in self.runs(join) {
             buffer[end..packed.start].fill(0);
             end = packed.end;
             let packed = &mut buffer[packed];
-            // SAFETY: a run lies inside the caller's array, and the buffer is no part of that.
-            let seen =
-                unsafe { copier.copy_and_scan(host, packed.as_mut_ptr(), packed.len(), number) };
+            let sent = Target {
+                address: packed.as_mut_ptr(),
+                past_cache,
+            };
+            let saved = backup.map(|backup| Target {
+                address: backup.at(row, col),
+                past_cache: true,
+            });
+            let (host, targets) = (self.view.at(row, col), [sent].into_iter().chain(saved));
+            // SAFETY: a run lies inside the caller's array, and inside the backup, which has its
+            // sizes. Neither those nor the buffer overlap.
+            let seen = unsafe { copier.copy_and_scan(host, targets, packed.len(), number) };
             largest = largest.max(seen);
         }
         drop(copier);
@@ -168,10 +159,16 @@ impl Piece {
 
     /// Unpacks it from `buffer`.
     pub fn scatter(&self, buffer: &[u8]) -> Peak {
+        /// A result up to this size is of use to the program in the cache.
+        const WORTH_CACHING: usize = 1 << 20;
         let (number, mut largest) = (self.view.number(), Peak::default());
-        let copier = Copier::new(false);
-        for (host, packed) in self.runs() {
-            let packed = &buffer[packed];
+        let (copier, past_cache) = (Copier::new(), self.view.bytes() > WORTH_CACHING);
+        for ((row, col), packed) in self.runs(true) {
+            let (packed, address) = (&buffer[packed], self.view.at(row, col));
+            let host = std::iter::once(Target {
+                address,
+                past_cache,
+            });
             // SAFETY: as in `gather`.
             let seen = unsafe { copier.copy_and_scan(packed.as_ptr(), host, packed.len(), number) };
             largest = largest.max(seen);
@@ -189,15 +186,24 @@ impl Piece {
 
     /// Copies it, bit for bit, to the same place in `target`, another array of the same sizes.
     pub fn copy_to(&self, target: View) {
-        assert!(target.number() == self.view.number());
-        let copier = Copier::new(true);
+        assert!(self.is_like(target));
+        let copier = Copier::new();
         for col in self.cols.clone() {
             let stored = self.part.diagonal() != Diagonal::Unit;
             let rows = self.part.rows(&self.rows, col, stored);
             let [from, to] = [self.view, target].map(|it| it.block(rows.clone(), col..col + 1));
+            let to = Target {
+                address: to.at(0, 0),
+                past_cache: true,
+            };
             // SAFETY: both are columns of that size, in different arrays.
-            unsafe { copier.copy(from.at(0, 0), to.at(0, 0), from.bytes()) };
+            unsafe { copier.copy(from.at(0, 0), to, from.bytes()) };
         }
+    }
+
+    fn is_like(&self, other: View) -> bool {
+        let sizes = |view: View| (view.rows(), view.cols(), view.number());
+        sizes(other) == sizes(self.view)
     }
 
     fn bytes(&self) -> usize {
@@ -210,17 +216,21 @@ impl Piece {
             * self.view.number().bytes()
     }
 
-    /// The stretches of contiguous memory that travel as they are, in order: the address of each,
-    /// and its place when packed.
-    fn runs(&self) -> impl Iterator<Item = (*mut u8, Range<usize>)> {
+    /// The stretches of contiguous memory that travel as they are, in order: the first entry of
+    /// each, and its place when packed. Columns with no padding are one stretch if `join` allows.
+    fn runs(&self, join: bool) -> impl Iterator<Item = ((usize, usize), Range<usize>)> {
         let contiguous = self.part == Part::Whole && self.view.stride() == self.rows.len();
-        let joined = if contiguous { self.cols.len() } else { 1 };
+        let joined = if join && contiguous {
+            self.cols.len()
+        } else {
+            1
+        };
         self.cols.clone().step_by(joined).map(move |col| {
             let plain = self.part.diagonal() == Diagonal::Stored;
             let rows = self.part.rows(&self.rows, col, plain);
             let start = self.offset(rows.start, col);
             let bytes = rows.len() * joined * self.view.number().bytes();
-            (self.view.at(rows.start, col), start..start + bytes)
+            ((rows.start, col), start..start + bytes)
         })
     }
 
@@ -258,19 +268,20 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn pieces_carry_their_part_and_nothing_else(n in 1..20_usize, padding in 0..3_usize, room in 1..90_usize, part in 0..5_usize) {
+        fn pieces_carry_their_part_and_nothing_else(n in 1..20_usize, cols in 1..20_usize, padding in 0..3_usize, room in 1..90_usize, part in 0..5_usize) {
             let (part, stride) = (PARTS[part], n + padding);
-            let mut source: Vec<f64> = (0..stride * n).map(|i| i as f64 + 2.0).collect();
-            let mut target = vec![-1.0; stride * n];
-            let pieces = |memory: &mut [f64]| {
+            let mut source: Vec<f64> = (0..stride * cols).map(|i| i as f64 + 2.0).collect();
+            let (mut target, mut saved) = (vec![-1.0; stride * cols], vec![-1.0; n * cols]);
+            let view = |memory: &mut [f64], stride| {
                 // SAFETY: the vector has that many entries and outlives the view.
-                let view = unsafe { View::packed(memory.as_mut_ptr().cast(), stride, n, NumberType::Float(Precision::D)) };
-                Pieces::new(view.block(0..n, 0..n), part, room * 8)
+                let view = unsafe { View::packed(memory.as_mut_ptr().cast(), stride, cols, NumberType::Float(Precision::D)) };
+                view.block(0..n, 0..cols)
             };
-            let (from, to) = (pieces(&mut source), pieces(&mut target));
+            let [from, to] = [&mut source, &mut target].map(|memory| pieces(view(memory, stride), part, room * 8));
+            let backup = (part == Part::Whole).then(|| view(&mut saved, n));
             let mut buffer = vec![0xff; room * 8];
-            for (from, to) in (0..from.count()).filter_map(|index| from.get(index).zip(to.get(index))) {
-                prop_assert!(from.gather(&mut buffer).0.is_finite());
+            for (from, to) in from.iter().zip(&to) {
+                prop_assert!(from.gather(&mut buffer, backup).0.is_finite());
                 to.scatter(&buffer);
             }
             for (i, (&sent, &got)) in source.iter().zip(&target).enumerate() {
@@ -282,6 +293,9 @@ mod tests {
                     Part::Lower(_) => row > col,
                 };
                 prop_assert_eq!(got, if belongs { sent } else { -1.0 });
+                if belongs && backup.is_some() {
+                    prop_assert_eq!(saved[col * n + row], sent);
+                }
             }
         }
     }

@@ -6,15 +6,16 @@ use gpu_offload_call::View;
 use super::batch::Work;
 use super::crew::Urgency;
 use super::host::{HostPool, Spare};
-use super::part::Pieces;
+use super::part::pieces;
 use super::{Crew, Part, Pending};
 use crate::fault::Result;
 
-/// A saved input. The copy is made while the GPU computes, when the threads are idle.
+/// Room for an input, and how much of it has been saved there.
 pub struct Undo {
     // Declared first, so that the copying has stopped before its memory goes.
     saving: Option<Pending>,
-    saved: bool,
+    /// The rows and columns, from the first, that may be overwritten.
+    saved: (usize, usize),
     original: View,
     copy: View,
     part: Part,
@@ -22,7 +23,15 @@ pub struct Undo {
 }
 
 impl Undo {
+    /// Saves an input while the GPU computes, when the threads are idle.
     pub fn begin(crew: &Crew, pool: &HostPool, original: View, part: Part) -> Result<Self> {
+        let mut undo = Self::vacant(pool, original, part)?;
+        undo.saving = Some(copy_part(crew, original, part, undo.copy));
+        Ok(undo)
+    }
+
+    /// Leaves it to the input's uploads to fill [`Undo::backup`].
+    pub fn vacant(pool: &HostPool, original: View, part: Part) -> Result<Self> {
         let mut memory = pool.take(original.bytes())?;
         // SAFETY: the memory is large enough, and is kept beside the view.
         let copy = unsafe {
@@ -33,10 +42,9 @@ impl Undo {
                 original.number(),
             )
         };
-        let saving = Some(copy_part(crew, original, part, copy));
         Ok(Self {
-            saving,
-            saved: false,
+            saving: None,
+            saved: (0, 0),
             original,
             copy,
             part,
@@ -44,26 +52,36 @@ impl Undo {
         })
     }
 
-    /// Waits until the input may be overwritten.
+    pub fn backup(&self) -> View {
+        self.copy
+    }
+
+    /// Notes that uploads have saved this many rows and columns, from the first.
+    pub fn reach(&mut self, rows: usize, cols: usize) {
+        self.saved = (rows, cols);
+    }
+
+    /// Waits for what [`Undo::begin`] began.
     pub fn secure(&mut self) -> Result<()> {
         if let Some(saving) = self.saving.take() {
             saving.wait()?;
-            self.saved = true;
+            self.reach(self.original.rows(), self.original.cols());
         }
         Ok(())
     }
 
-    /// Puts the input back, if it may have been overwritten.
+    /// Puts back what may have been overwritten.
     pub fn restore(self, crew: &Crew) {
-        if self.saved {
-            // Copying between host arrays has no way to fail.
-            let _ = copy_part(crew, self.copy, self.part, self.original).wait();
-        }
+        let (rows, cols) = self.saved;
+        let [copy, original] = [self.copy, self.original].map(|it| it.block(0..rows, 0..cols));
+        // Copying between host arrays has no way to fail.
+        let _ = copy_part(crew, copy, self.part, original).wait();
     }
 }
 
 fn copy_part(crew: &Crew, source: View, part: Part, target: View) -> Pending {
-    let pieces = Pieces::new(source, part, 1 << 20);
-    let copy = move |index| pieces.get(index).iter().for_each(|it| it.copy_to(target));
-    crew.submit(Urgency::Spare, pieces.count(), Work::Host(Box::new(copy)))
+    let pieces = pieces(source, part, 1 << 20);
+    let count = pieces.len();
+    let copy = move |index: usize| pieces[index].copy_to(target);
+    crew.submit(Urgency::Spare, count, Work::Host(Box::new(copy)))
 }

@@ -111,12 +111,18 @@ pub fn run(job: &Job) -> Result<()> {
         product.alpha.is_finite() && beta.is_finite(),
         Reason::NotFinite,
     )?;
-    job.expect(result, product.result_part())?;
     let mut tiles = Vec::new();
     product.tile(job, &mut tiles)?;
+    // Tiles can load a block again, when it no longer holds the input.
+    let backup = if tiles.len() == 1 && product.result_part() == Part::Whole && job.reads(result) {
+        Some(job.expect_by_blocks(result)?)
+    } else {
+        job.expect(result, product.result_part())?;
+        None
+    };
     let mut kept = None;
     for tile in tiles {
-        kept = Some(tile.compute_resident(job, kept)?);
+        kept = Some(tile.compute_resident(job, kept, backup)?);
     }
     Ok(())
 }

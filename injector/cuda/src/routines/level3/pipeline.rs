@@ -15,6 +15,8 @@ use crate::transfer::{Diagonal, Part, Pending};
 struct Staged {
     host: View,
     device: Matrix,
+    /// Where its upload saves it.
+    backup: Option<View>,
 }
 
 impl Staged {
@@ -22,6 +24,7 @@ impl Staged {
         Ok(Self {
             host,
             device: job.matrix(host.rows(), host.cols())?,
+            backup: None,
         })
     }
 
@@ -30,11 +33,16 @@ impl Staged {
         Self {
             host: cut.of(self.host),
             device: self.device.block(rows, cols),
+            backup: self.backup.map(|backup| cut.of(backup)),
         }
     }
 
     fn send(&self, job: &Job, part: Part) -> Pending {
-        job.gpu.crew.upload(self.host, part, &self.device)
+        let crew = &job.gpu.crew;
+        match self.backup {
+            Some(backup) => crew.upload_and_save(self.host, &self.device, backup),
+            None => crew.upload(self.host, part, &self.device),
+        }
     }
 }
 
@@ -80,7 +88,13 @@ impl Product {
         }
     }
 
-    pub(super) fn compute_resident(&self, job: &Job, kept: Option<Kept>) -> Result<Kept> {
+    /// With a `backup`, C is saved there as it is loaded. Without, it is being saved already.
+    pub(super) fn compute_resident(
+        &self,
+        job: &Job,
+        kept: Option<Kept>,
+        backup: Option<View>,
+    ) -> Result<Kept> {
         let (hosts, part) = (self.arrays(), self.first_part());
         let kept = kept.filter(|Kept(first, held)| (first.host, *held) == (hosts[0], part));
         let present = kept.is_some();
@@ -88,6 +102,7 @@ impl Product {
         for &host in &hosts[arrays.len()..] {
             arrays.push(Staged::new(job, host)?);
         }
+        arrays[hosts.len() - 1].backup = backup;
         self.compute_staged(job, &arrays, present)?;
         Ok(Kept(arrays.swap_remove(0), part))
     }
@@ -230,15 +245,13 @@ impl Product {
         let mut storing = Vec::new();
         for (cut, sending) in steps {
             arrive(sending)?;
+            if c.backup.is_some() {
+                let (rows, cols) = cut.ranges(c.host.rows(), c.host.cols());
+                job.note_saved(rows.end, cols.end);
+            }
             let panel = c.cut(&cut);
             compute(&cut, &panel.device)?;
-            if !overwrites_input {
-                storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
-            }
-        }
-        // Nothing can be stored until the input has been saved, and the GPU need not wait for that.
-        if overwrites_input {
-            storing.push(job.start_storing(&c.device, Part::Whole, c.host)?);
+            storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
         }
         arrive(storing)
     }
