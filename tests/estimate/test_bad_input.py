@@ -142,6 +142,7 @@ def test_damaged_bytes_never_panic(trace):
         ({"curves": []}, "no curves"),
         ({"slower": -1}, "not positive"),
         ({"startup_s": "soon"}, "not a whole profile"),
+        ({"exit_s": 100}, "exit_s must be between"),
     ],
 )
 def test_a_damaged_profile(trace, home, fields, cause):

@@ -28,6 +28,14 @@ def test_start_up_is_charged_where_the_program_does_not_hide_it(start, wait):
     assert result["predicted_wall_s"] == approx(5 + GPU_S + wait)
 
 
+@pytest.mark.parametrize(("start", "wait"), [(0, STARTUP_S), (0.5, STARTUP_S - 0.5), (3, 0.25)])
+def test_nothing_hides_the_part_of_start_up_that_is_paid_at_exit(start, wait):
+    trace = write_trace([call(start, 3), call(start + 3, 3)], wall=10)
+    result = estimate(trace, gpu=write_profile(exit_s=0.25))
+    assert result["startup_s"] == approx(wait)
+    assert result["predicted_wall_s"] == approx(4 + 2 * GPU_S + wait)
+
+
 def test_each_routine_pays_for_its_first_call_once():
     trace = write_trace([call(1, 2, **EIGH), call(3, 2), call(5, 2)], wall=10)
     result = estimate(trace, gpu=write_profile(first_call_s=0.3))

@@ -38,8 +38,11 @@ pub struct Profile {
     pub created: u64,
     /// What it was measured on.
     pub machine: Machine,
-    /// Loading CUDA, and making a context, handles and staging buffers.
+    /// Loading CUDA, making a context, handles and staging buffers, and tearing all that down.
     pub startup_s: f64,
+    /// The part of that which comes at the process's exit, where nothing can hide it.
+    #[serde(default)]
+    pub exit_s: f64,
     /// The speed of copies between ordinary memory and the GPU.
     pub link_bytes_per_s: f64,
     /// A curve for each routine, and another where it computes vectors.
@@ -162,6 +165,9 @@ impl Profile {
         let fault = |detail: &str| Err(FORMAT.damaged(source, detail));
         if !(self.startup_s >= 0.0 && self.link_bytes_per_s > 0.0) {
             return fault("startup_s must not be negative, and link_bytes_per_s must be positive");
+        }
+        if !(0.0..=self.startup_s).contains(&self.exit_s) {
+            return fault("exit_s must be between 0 and startup_s");
         }
         if self.curves.is_empty() {
             return fault("it has no curves");

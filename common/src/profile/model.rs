@@ -9,6 +9,7 @@ use crate::{Routine, Shape};
 pub struct Model {
     curves: Vec<Option<Fitted>>,
     startup_s: f64,
+    exit_s: f64,
     link_bytes_per_s: f64,
     gpu_memory_bytes: f64,
 }
@@ -55,6 +56,7 @@ impl Model {
         Self {
             curves,
             startup_s: profile.startup_s,
+            exit_s: profile.exit_s,
             link_bytes_per_s: profile.link_bytes_per_s,
             gpu_memory_bytes: if memory == 0 {
                 f64::INFINITY
@@ -72,6 +74,11 @@ impl Model {
     /// What starting the GPU costs a process.
     pub fn startup_s(&self) -> f64 {
         self.startup_s
+    }
+
+    /// The part of [`Model::startup_s`] that is paid at exit.
+    pub fn exit_s(&self) -> f64 {
+        self.exit_s
     }
 
     /// Whether the GPU has room for a call. Level-3 calls are tiled, and so always fit.

@@ -18,6 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use cpu::CpuLibrary;
 use plan::{Plan, Side};
 use quiet::Watch;
+use startup::Startup;
 use timing::Bench;
 
 /// Measure this machine's CPU library and GPU, and store the profile that estimates and runs use.
@@ -58,7 +59,7 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     let draft = PathBuf::from(format!("{}.partial", path.display()));
     let files = cpu::choose_files(&args.blas, args.pid)?;
 
-    let startup_s = startup::measure(backend)?;
+    let Startup { whole_s, exit_s } = startup::measure(backend)?;
     let (gpu, description) = startup::start(backend, &Settings::default())?;
     let library = CpuLibrary::open(&files)?;
     let mut profile = Profile {
@@ -66,7 +67,8 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
         name: args.name.clone(),
         created: store::now(),
         machine: machine(&description, &library, &files),
-        startup_s,
+        startup_s: whole_s,
+        exit_s,
         link_bytes_per_s: timing::link_speed(gpu)?,
         ..Profile::default()
     };

@@ -1,5 +1,6 @@
 //! What using the GPU at all costs a process.
 
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Instant;
 
@@ -28,40 +29,54 @@ pub fn start(
     }
 }
 
-/// The life of a process that starts the GPU, loads cuSOLVER and ends: tearing CUDA down takes time
-/// too. The shorter of two, since the first may have to read the libraries from disk.
-pub fn measure(backend: &Path) -> Result<f64, Problem> {
+/// The life of a process that starts the GPU, loads cuSOLVER and ends.
+pub struct Startup {
+    pub whole_s: f64,
+    /// The part that goes to tearing CUDA down.
+    pub exit_s: f64,
+}
+
+/// The shorter of two lives, since the first may have to read the libraries from disk.
+pub fn measure(backend: &Path) -> Result<Startup, Problem> {
     let once = || {
-        let began = Instant::now();
-        // SAFETY: the process has one thread, so the child may do anything.
-        match unsafe { libc::fork() } {
-            -1 => {
-                let cause = format!(
-                    "cannot start a process: {}",
-                    std::io::Error::last_os_error()
-                );
-                return Err(Problem::new(
-                    cause,
-                    "raise the limit on processes (ulimit -u)",
-                ));
-            }
-            0 => {
-                // If starting fails, the parent meets the same failure and reports it.
-                if let Ok((gpu, _)) = start(backend, &Settings::default()) {
-                    (gpu.warm)(
-                        Routine {
-                            family: Family::Potrf,
-                            precision: Precision::D,
-                        },
-                        false,
-                    );
-                }
-                std::process::exit(0);
-            }
-            // SAFETY: it takes no status pointer.
-            child => unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) },
-        };
-        Ok(began.elapsed().as_secs_f64())
+        live(backend).map_err(|error| {
+            Problem::new(
+                format!("cannot start a process: {error}"),
+                "raise the limits on processes and open files (ulimit -u, ulimit -n)",
+            )
+        })
     };
-    Ok(once()?.min(once()?))
+    let shorter = |a: &Startup, b: &Startup| a.whole_s.total_cmp(&b.whole_s);
+    Ok(std::cmp::min_by(once()?, once()?, shorter))
+}
+
+fn live(backend: &Path) -> io::Result<Startup> {
+    let (mut reader, mut writer) = io::pipe()?;
+    let began = Instant::now();
+    // SAFETY: the process has one thread, so the child may do anything.
+    let child = unsafe { libc::fork() };
+    if child < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if child == 0 {
+        // If starting fails, the parent meets the same failure and reports it.
+        if let Ok((gpu, _)) = start(backend, &Settings::default()) {
+            let routine = Routine {
+                family: Family::Potrf,
+                precision: Precision::D,
+            };
+            (gpu.warm)(routine, false);
+            let _ = writer.write_all(&began.elapsed().as_secs_f64().to_ne_bytes());
+        }
+        std::process::exit(0);
+    }
+    drop(writer);
+    // SAFETY: it takes no status pointer.
+    unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+    let (whole_s, mut ready) = (began.elapsed().as_secs_f64(), [0; size_of::<f64>()]);
+    let told = reader.read_exact(&mut ready);
+    Ok(Startup {
+        whole_s,
+        exit_s: told.map_or(0.0, |()| whole_s - f64::from_ne_bytes(ready)),
+    })
 }

@@ -33,7 +33,8 @@ pub struct Routing(OnceLock<Option<Mutex<State>>>);
 struct State {
     learner: Learner,
     profile_id: String,
-    startup_s: f64,
+    /// How long the GPU takes to get ready.
+    starting_s: f64,
     /// By the path of the CPU library.
     books: HashMap<&'static Path, Book>,
     saved: Instant,
@@ -66,7 +67,7 @@ impl Routing {
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
-            .map(|began| state.startup_s - began.elapsed().as_secs_f64());
+            .map(|began| state.starting_s - began.elapsed().as_secs_f64());
         if decision.route == Route::Gpu
             && still_starting_s.is_some_and(|wait_s| wait_s > decision.cpu_s - decision.gpu_s)
         {
@@ -129,7 +130,7 @@ impl State {
         Some(Self {
             learner: Learner::new(Arc::new(Model::new(&profile)), setup().orders.level()),
             profile_id: profile.id(),
-            startup_s: profile.startup_s,
+            starting_s: profile.startup_s - profile.exit_s,
             books: HashMap::new(),
             saved: Instant::now(),
         })
