@@ -99,7 +99,7 @@ impl<'a> Job<'a> {
             self.zeros(rows, cols)
         }?;
         self.gpu.stream.finish()?;
-        let loading = self.gpu.crew.upload(host, part, &device);
+        let loading = self.gpu.crew.upload(host, part, &device, None);
         Ok((device, loading))
     }
 
@@ -149,10 +149,10 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// In place of [`Job::expect`], for an input whose blocks are overwritten while others are
-    /// still to be loaded: gives the array that their uploads are to save them in.
-    pub fn expect_by_blocks(&self, name: &'static str) -> Result<View> {
-        let undo = Undo::vacant(&self.gpu.host_pool, self.call.view(name), Part::Whole)?;
+    /// In place of [`Job::expect`], for the one input whose blocks are overwritten while the GPU
+    /// works on others: gives the array that their uploads are to save them in.
+    pub fn expect_by_blocks(&self, name: &'static str, part: Part) -> Result<View> {
+        let undo = Undo::vacant(&self.gpu.host_pool, self.call.view(name), part)?;
         let backup = undo.backup();
         self.undo.borrow_mut().push((name, undo));
         Ok(backup)
@@ -160,9 +160,8 @@ impl<'a> Job<'a> {
 
     /// Says how many of that input's rows and columns, from the first, have been saved.
     pub fn note_saved(&self, rows: usize, cols: usize) {
-        if let Some((_, undo)) = self.undo.borrow_mut().last_mut() {
-            undo.reach(rows, cols);
-        }
+        let mut all = self.undo.borrow_mut();
+        all.iter_mut().for_each(|(_, undo)| undo.reach(rows, cols));
     }
 
     /// Whether the routine reads what the array `name` holds.
@@ -275,4 +274,11 @@ impl Drop for Job<'_> {
 /// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.
 pub fn finite(peak: Peak) -> Result<f64> {
     require(peak.0.is_finite(), Reason::NotFinite).map(|()| peak.0)
+}
+
+/// Waits for transfers, whose numbers must all be finite.
+pub fn arrive(transfers: impl IntoIterator<Item = Pending>) -> Result<()> {
+    transfers
+        .into_iter()
+        .try_for_each(|transfer| finite(transfer.wait()?).map(drop))
 }

@@ -1,13 +1,19 @@
 //! Cholesky: posv, potrf, potrs and potri.
 
+use std::ops::Range;
+
+use gpu_offload_call::{Number, View};
 use gpu_offload_common::Reason;
 
 use super::lu::right_hand_sides;
 use crate::cuda::Triangular;
 use crate::fault::{Result, require};
-use crate::job::Job;
+use crate::job::{Job, arrive, finite};
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part};
+use crate::transfer::{Diagonal, Part, Pending};
+
+/// From this size, hiding the copies gains more than factoring in two steps loses.
+const HALVES_FROM_BYTES: usize = 64 << 20;
 
 /// potrf, and posv, which also solves.
 pub fn factor(job: &Job) -> Result<()> {
@@ -16,10 +22,12 @@ pub fn factor(job: &Job) -> Result<()> {
         .has("b")
         .then(|| right_hand_sides(job))
         .transpose()?;
-    let lower = load_and_factor(job, "a")?;
-    if let Some(b) = b {
-        substitute(job, &lower, &b)?;
+    let solve = |lower: &Matrix| b.map_or(Ok(()), |b| substitute(job, lower, &b));
+    if job.call.view("a").bytes() >= HALVES_FROM_BYTES {
+        return factor_in_halves(job, solve);
     }
+    let lower = load_and_factor(job, "a")?;
+    solve(&lower)?;
     job.store_lower(lower, "a")
 }
 
@@ -52,18 +60,111 @@ pub fn load_and_factor(job: &Job, name: &'static str) -> Result<Matrix> {
     let lower = job.load_lower(name, Diagonal::Real)?;
     job.expect(name, job.triangle(Diagonal::Real))?;
     job.gpu.solver()?.potrf(&lower)?;
-    // Each pivot is what cancellation leaves of its diagonal entry. If that is only rounding
-    // errors, the CPU might find it negative, and the program expects that error.
+    require_pivots(job, &lower, job.call.view(name).diagonal()).map(|()| lower)
+}
+
+/// Each pivot is what cancellation leaves of its diagonal entry. If that is only rounding errors,
+/// the CPU might find it negative, and the program expects that error.
+fn require_pivots(
+    job: &Job,
+    lower: &Matrix,
+    entries: impl IntoIterator<Item = Number>,
+) -> Result<()> {
     let noise = job.noise(lower.rows());
-    let mut pivots = job
-        .fetch_diagonal(&lower)?
-        .into_iter()
-        .zip(job.call.view(name).diagonal());
+    let mut pivots = job.fetch_diagonal(lower)?.into_iter().zip(entries);
     require(
         pivots.all(|(root, entry)| root.re * root.re > noise * entry.re),
         Reason::Singular,
+    )
+}
+
+/// Factors `a` as two by two blocks, of which the later arrive, and the earlier leave, while the GPU
+/// works on the others. `meanwhile` gets the lower factor while the last is leaving.
+fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) -> Result<()> {
+    let (blas, solver, host) = (&job.gpu.blas, job.gpu.solver()?, job.call.view("a"));
+    let (n, triangle) = (host.rows(), job.triangle(Diagonal::Real));
+    require(n * n < i32::MAX as usize, Reason::TooLarge)?;
+    let upper = matches!(triangle, Part::Upper(_));
+    let stored = job.zeros(n, n)?;
+    let lower = if upper {
+        job.matrix(n, n)?
+    } else {
+        stored.clone()
+    };
+    let backup = job.expect_by_blocks("a", triangle)?;
+    job.gpu.stream.finish()?;
+
+    let load = |rows: Range<usize>, cols: Range<usize>, part| {
+        let lower = lower.block(rows.clone(), cols.clone());
+        let (rows, cols) = if upper { (cols, rows) } else { (rows, cols) };
+        let [host, backup] = [host, backup].map(|it| it.block(rows.clone(), cols.clone()));
+        let stored = stored.block(rows, cols);
+        let loading = job.gpu.crew.upload(host, part, &stored, Some(backup));
+        let block = Block {
+            host,
+            part,
+            stored,
+            lower,
+            upper,
+        };
+        (block, loading)
+    };
+    let half = (n / 2).next_multiple_of(128);
+    let (first, first_load) = load(0..half, 0..half, triangle);
+    let (corner, corner_load) = load(half..n, 0..half, Part::Whole);
+    let (last, last_load) = load(half..n, half..n, triangle);
+    let entries: Vec<_> = host.diagonal().collect();
+
+    let mut peak = first.arrive(job, first_load)?;
+    solver.potrf(&first.lower)?;
+    peak = peak.max(corner.arrive(job, corner_load)?);
+    let across = Triangular::new(b'R', b'L', b'C');
+    blas.trsm(across, 1.0, &first.lower, &corner.lower)?;
+    job.require_moderate(peak.max(last.arrive(job, last_load)?))?;
+    job.note_saved(n, n);
+    let mut storing = vec![first.leave(job)?, corner.leave(job)?];
+    blas.rank_k(
+        true,
+        [b'L', b'N'],
+        -1.0,
+        (&corner.lower, None),
+        1.0,
+        &last.lower,
     )?;
-    Ok(lower)
+    solver.potrf(&last.lower)?;
+    storing.push(last.leave(job)?);
+
+    require_pivots(job, &lower, entries)?;
+    meanwhile(&lower)?;
+    arrive(storing)
+}
+
+/// A block of the caller's triangle, its copy on the device, and its place in the lower factor.
+/// Those two are one unless the triangle is the `upper`.
+struct Block {
+    host: View,
+    part: Part,
+    stored: Matrix,
+    lower: Matrix,
+    upper: bool,
+}
+
+impl Block {
+    /// Gives its largest entry.
+    fn arrive(&self, job: &Job, loading: Pending) -> Result<f64> {
+        let peak = finite(loading.wait()?)?;
+        if self.upper {
+            job.assign(&self.lower, &self.stored, b'C')?;
+        }
+        Ok(peak)
+    }
+
+    fn leave(&self, job: &Job) -> Result<Pending> {
+        if self.upper {
+            job.assign(&self.stored, &self.lower, b'C')?;
+        }
+        job.start_storing(&self.stored, self.part, self.host)
+    }
 }
 
 fn substitute(job: &Job, lower: &Matrix, b: &Matrix) -> Result<()> {

@@ -33,13 +33,9 @@ use crew::Urgency;
 impl Crew {
     /// Starts copying `part` of `host` to `device`, which has its sizes. Nothing that is queued on
     /// the device may use that memory. Of the other triangle, some entries become zero.
-    pub fn upload(&self, host: View, part: Part, device: &Matrix) -> Pending {
-        self.transfer(Direction::Up, host, part, device, None)
-    }
-
-    /// Uploads the whole of `host`, and copies it to `backup` on the way, which costs next to nothing.
-    pub fn upload_and_save(&self, host: View, device: &Matrix, backup: View) -> Pending {
-        self.transfer(Direction::Up, host, Part::Whole, device, Some(backup))
+    /// A `backup` gets a copy on the way, which costs next to nothing.
+    pub fn upload(&self, host: View, part: Part, device: &Matrix, backup: Option<View>) -> Pending {
+        self.transfer(Direction::Up, host, part, device, backup)
     }
 
     /// Starts copying `part` of `device`, which has been computed, to `host`.

@@ -115,12 +115,12 @@ impl Piece {
     }
 
     /// Packs it into `buffer`, with zeros for the other triangle. It also goes to its place in
-    /// `backup`, another array of the same sizes, which only a [`Part::Whole`] can have.
+    /// `backup`, another array of the same sizes.
     pub fn gather(&self, buffer: &mut [u8], backup: Option<View>) -> Peak {
         /// A larger piece has mostly left the core's cache by the time that the GPU reads it.
         const STAYS_IN_CACHE: usize = 1280 << 10;
         let number = self.view.number();
-        assert!(backup.is_none_or(|backup| self.part == Part::Whole && self.is_like(backup)));
+        assert!(backup.is_none_or(|backup| self.is_like(backup)));
         let buffer = &mut buffer[..self.bytes()];
         let (mut end, mut largest) = (0, Peak::default());
         let (copier, past_cache) = (Copier::new(), buffer.len() <= STAYS_IN_CACHE);
@@ -153,6 +153,10 @@ impl Piece {
             let entry = &mut buffer[packed];
             entry.copy_from_slice(&number.encode(value).to_le_bytes()[..number.bytes()]);
             largest = largest.max(peak(entry, number));
+            if let (Some(backup), Diagonal::Real) = (backup, self.part.diagonal()) {
+                let place = |view: View| view.block(index..index + 1, index..index + 1);
+                place(backup).copy_from(place(self.view));
+            }
         }
         largest
     }
@@ -278,7 +282,7 @@ mod tests {
                 view.block(0..n, 0..cols)
             };
             let [from, to] = [&mut source, &mut target].map(|memory| pieces(view(memory, stride), part, room * 8));
-            let backup = (part == Part::Whole).then(|| view(&mut saved, n));
+            let backup = Some(view(&mut saved, n));
             let mut buffer = vec![0xff; room * 8];
             for (from, to) in from.iter().zip(&to) {
                 prop_assert!(from.gather(&mut buffer, backup).0.is_finite());
@@ -293,9 +297,7 @@ mod tests {
                     Part::Lower(_) => row > col,
                 };
                 prop_assert_eq!(got, if belongs { sent } else { -1.0 });
-                if belongs && backup.is_some() {
-                    prop_assert_eq!(saved[col * n + row], sent);
-                }
+                prop_assert!(row >= n || saved[col * n + row] == got);
             }
         }
     }

@@ -14,6 +14,7 @@ use crate::fault::Result;
 pub struct Undo {
     // Declared first, so that the copying has stopped before its memory goes.
     saving: Option<Pending>,
+    by_uploads: bool,
     /// The rows and columns, from the first, that may be overwritten.
     saved: (usize, usize),
     original: View,
@@ -27,6 +28,7 @@ impl Undo {
     pub fn begin(crew: &Crew, pool: &HostPool, original: View, part: Part) -> Result<Self> {
         let mut undo = Self::vacant(pool, original, part)?;
         undo.saving = Some(copy_part(crew, original, part, undo.copy));
+        undo.by_uploads = false;
         Ok(undo)
     }
 
@@ -44,6 +46,7 @@ impl Undo {
         };
         Ok(Self {
             saving: None,
+            by_uploads: true,
             saved: (0, 0),
             original,
             copy,
@@ -56,16 +59,18 @@ impl Undo {
         self.copy
     }
 
-    /// Notes that uploads have saved this many rows and columns, from the first.
+    /// Notes that uploads have saved this many rows and columns, from the first, if it is theirs to fill.
     pub fn reach(&mut self, rows: usize, cols: usize) {
-        self.saved = (rows, cols);
+        if self.by_uploads {
+            self.saved = (rows, cols);
+        }
     }
 
     /// Waits for what [`Undo::begin`] began.
     pub fn secure(&mut self) -> Result<()> {
         if let Some(saving) = self.saving.take() {
             saving.wait()?;
-            self.reach(self.original.rows(), self.original.cols());
+            self.saved = (self.original.rows(), self.original.cols());
         }
         Ok(())
     }

@@ -115,7 +115,7 @@ pub fn run(job: &Job) -> Result<()> {
     product.tile(job, &mut tiles)?;
     // Tiles can load a block again, when it no longer holds the input.
     let backup = if tiles.len() == 1 && product.result_part() == Part::Whole && job.reads(result) {
-        Some(job.expect_by_blocks(result)?)
+        Some(job.expect_by_blocks(result, Part::Whole)?)
     } else {
         job.expect(result, product.result_part())?;
         None

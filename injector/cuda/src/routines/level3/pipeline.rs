@@ -7,7 +7,7 @@ use gpu_offload_call::{Number, View};
 
 use super::{Cut, Kind, Product, symmetric_part};
 use crate::fault::Result;
-use crate::job::{Job, finite};
+use crate::job::{Job, arrive};
 use crate::matrix::Matrix;
 use crate::transfer::{Diagonal, Part, Pending};
 
@@ -38,23 +38,15 @@ impl Staged {
     }
 
     fn send(&self, job: &Job, part: Part) -> Pending {
-        let crew = &job.gpu.crew;
-        match self.backup {
-            Some(backup) => crew.upload_and_save(self.host, &self.device, backup),
-            None => crew.upload(self.host, part, &self.device),
-        }
+        job.gpu
+            .crew
+            .upload(self.host, part, &self.device, self.backup)
     }
 }
 
 /// The first operand of the tile before, which stays on the device in case the next shares it. No
 /// tile writes to its own operands, so it is still current.
 pub(super) struct Kept(Staged, Part);
-
-fn arrive(transfers: impl IntoIterator<Item = Pending>) -> Result<()> {
-    transfers
-        .into_iter()
-        .try_for_each(|transfer| finite(transfer.wait()?).map(drop))
-}
 
 impl Product {
     /// Splits `0..length` into panels, for an array of `bytes`. A narrow panel computes slowly, and
