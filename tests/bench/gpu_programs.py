@@ -44,11 +44,12 @@ def gaining(names: list[str], scale: float, runs: int, traces: Path) -> None:
     print("|---" * 8 + "|")
     speedups, errors = [], []
     for name in names:
-        trace = traces / f"{name}.parquet"
+        trace, report = traces / f"{name}.parquet", traces / f"{name}.json"
+        run(*command(name, scale / 20))  # So that no timed run reads its modules from disk.
         run(binary("gpu-offload-trace"), "-o", trace, "--", *command(name, scale))
         estimate = json.loads(run(binary("gpu-offload"), "estimate", "--json", trace).stdout)
         cpu, plain = timed(*command(name, scale))
-        results = [timed(*INJECT, *command(name, scale)) for _ in range(runs)]
+        results = [timed(*INJECT, "--report", report, *command(name, scale)) for _ in range(runs)]
         gpu = statistics.median(seconds for seconds, _ in results)
         speedups.append(cpu / gpu)
         errors.append(estimate["predicted_wall_s"] / gpu - 1)
@@ -103,7 +104,7 @@ def main() -> None:
     parser.add_argument("--nothing-to-gain", action="store_true")
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--traces", type=Path, help="keep the traces in this folder")
+    parser.add_argument("--traces", type=Path, help="keep the traces and the runs' reports here")
     args = parser.parse_args()
     if args.nothing_to_gain:
         not_gaining(args.scale, args.runs)
