@@ -31,6 +31,16 @@ def test_processes_in_turn_add_their_savings_and_each_starts_the_gpu():
     assert result["predicted_wall_s"] == approx(3 * (1 + STARTUP_S + GPU_S))
 
 
+@pytest.mark.parametrize(("idle", "warm"), [(3, ["job.py"]), (19, [])])
+def test_runs_of_a_warmed_program_that_gain_nothing_still_tear_cuda_down(idle, warm):
+    rows = [call(2, 3, **process(10, 0, 5))]
+    rows += [call(5.5 + i, 0.001, size=8, **process(11 + i, 5 + i, 1)) for i in range(idle)]
+    result = estimate(write_trace(rows, wall=5 + idle), gpu=write_profile(exit_s=0.25))
+    assert result["warm"] == warm
+    cost_s = 0.25 * (1 + idle) if warm else STARTUP_S
+    assert result["predicted_wall_s"] == approx(2 + GPU_S + idle + cost_s)
+
+
 def test_a_thread_that_stays_on_the_cpu_sets_the_pace():
     rows = [call(2, 7, tid=1), call(2, 6, tid=2, size=8, count=10**7)]
     assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(9)

@@ -36,9 +36,10 @@ def test_nothing_hides_the_part_of_start_up_that_is_paid_at_exit(start, wait):
     assert result["predicted_wall_s"] == approx(4 + 2 * GPU_S + wait)
 
 
-def test_each_routine_pays_for_its_first_call_once():
+@pytest.mark.parametrize("exit_s", [0, 0.25])
+def test_each_routine_pays_for_its_first_call_once(exit_s):
     trace = write_trace([call(1, 2, **EIGH), call(3, 2), call(5, 2)], wall=10)
-    result = estimate(trace, gpu=write_profile(first_call_s=0.3))
+    result = estimate(trace, gpu=write_profile(first_call_s=0.3, exit_s=exit_s))
     # The second routine's kernels load in the background while the first one computes.
     assert result["predicted_wall_s"] == approx(4 + 3 * GPU_S + 0.3 + (0.3 - GPU_S))
     assert [kernel["routine"] for kernel in result["kernels"]] == ["dsyevd", "dgemm"]

@@ -67,15 +67,20 @@ impl Guest {
             }
             _ => {
                 let gain_s = f64::from(call.seconds) - offer.gpu_s;
-                let (whole_s, exit_s) = match self.ahead {
-                    true => (model.startup_s(), model.exit_s()),
-                    false => (0.0, 0.0),
-                };
-                let costs_s =
-                    [whole_s - exit_s, decision.once_s, exit_s].map(|s| s * scenario.gpu_factor);
+                let starting_s = model.startup_s() - model.exit_s();
+                let startup_s = if self.ahead { starting_s } else { 0.0 };
+                let costs_s = [startup_s, decision.once_s].map(|s| s * scenario.gpu_factor);
                 self.wait(scenario, call.start_s, arrival_s, gain_s, costs_s)
             }
         }
+    }
+
+    /// How much longer the process takes to end. One that was started ahead has CUDA to tear down
+    /// even if it never used it; for the others, the router has charged that with the start.
+    pub fn leave(&mut self, model: &Model, scenario: &Scenario) -> f64 {
+        let exit_s = if self.ahead { model.exit_s() } else { 0.0 } * scenario.gpu_factor;
+        self.waited_s += exit_s;
+        exit_s
     }
 
     /// Admits a call that finds the GPU or its kernels not yet ready.
@@ -86,7 +91,7 @@ impl Guest {
         traced_s: f64,
         arrival_s: f64,
         gain_s: f64,
-        [startup_s, once_s, exit_s]: [f64; 3],
+        [startup_s, once_s]: [f64; 2],
     ) -> Result<f64, Reason> {
         let in_background = self.ahead && scenario.startup_overlaps;
         let head_start_s = traced_s - *self.started_s.get_or_insert(traced_s);
@@ -105,8 +110,7 @@ impl Guest {
         if in_background && *started_s - arrival_s > gain_s {
             return Err(Reason::StartUp);
         }
-        // Tearing CUDA down delays the process as much at its first call as at its end.
-        let ready_s = later(*loaded_s, arrival_s) + if self.offloads { 0.0 } else { exit_s };
+        let ready_s = later(*loaded_s, arrival_s);
         // Threads that arrive together wait together.
         if once_s > 0.0 || !self.offloads {
             self.waited_s += ready_s - arrival_s;

@@ -25,6 +25,8 @@ pub(crate) struct Replay<'a> {
     model: Arc<Model>,
     prices: Prices,
     gains: Gains,
+    /// For each process, the row after which its exit is charged.
+    last_rows: Vec<usize>,
 }
 
 /// A level, and what the routed calls turn out to cost. Routing itself always goes by the profile.
@@ -71,7 +73,7 @@ pub(crate) enum Fate {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outcome {
     pub wall_s: f64,
-    /// The longest that a process waits for start-up and for routines' first calls.
+    /// The longest that a process waits for start-up, routines' first calls and exit.
     pub startup_s: f64,
     /// The program keys of the processes that start the GPU ahead.
     pub warm: BTreeSet<String>,
@@ -84,8 +86,13 @@ impl<'a> Replay<'a> {
 
     pub fn with_model(workload: &'a Workload, model: Arc<Model>) -> Self {
         let prices = Prices::new(workload, &model);
+        let mut last_rows = vec![usize::MAX; workload.processes.len()];
+        for (row, call) in workload.calls.iter().enumerate() {
+            last_rows[workload.threads[call.thread as usize].process] = row;
+        }
         Self {
             workload,
+            last_rows,
             gains: Gains::new(workload, &prices),
             prices,
             model,
@@ -115,7 +122,7 @@ impl<'a> Replay<'a> {
             (0..N).filter(takes).collect()
         });
 
-        for call in &workload.calls {
+        for (row, call) in workload.calls.iter().enumerate() {
             let lane = call.thread as usize;
             let thread = &workload.threads[lane];
             let (patience_s, until_s) = if thread.works {
@@ -150,6 +157,11 @@ impl<'a> Replay<'a> {
                     fate
                 });
                 observe(call, fate.unwrap_or_else(|fate| fate));
+            }
+            if row == self.last_rows[thread.process] {
+                for (i, guest) in guests[thread.process].iter_mut().enumerate() {
+                    end[i] += guest.leave(&self.model, &scenarios[i]);
+                }
             }
             let traced = Span {
                 start: call.start_s,

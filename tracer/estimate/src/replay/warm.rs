@@ -45,7 +45,8 @@ impl Replay<'_> {
             *net_s.entry(process.key()).or_default() += match process.facts.forked {
                 true if surplus_s > 0.0 => f64::NEG_INFINITY,
                 false if gain_s > 0.0 => surplus_s,
-                _ => 0.0,
+                false => -self.model.exit_s(),
+                true => 0.0,
             };
         }
         let paying = net_s.into_iter().filter(|&(_, net_s)| net_s > 0.0);
