@@ -14,7 +14,7 @@ def potrf(uplo):
     return cases.lapack("potrf", uplo=uplo, n=n, a=cases.triangle(uplo, n, "H"))
 
 
-@pytest.mark.parametrize(("precision", "uplo"), ["dL", "zU"])
+@pytest.mark.parametrize(("precision", "uplo"), ["dU", "zL", "zU"])
 def test_the_factor_and_a_solution(device, precision, uplo):
     cases, n = Cases(precision, 0), ORDERS[precision]
     a, b = cases.triangle(uplo, n, "H"), cases.general(n, 3)
@@ -42,3 +42,10 @@ def test_a_pivot_that_is_only_rounding_errors(device):
     a[-1, :-1], a[-2, :-2] = 0, 0
     a[-2, -2], a[-1, -2], a[-1, -1] = 1, 1, 1 + 1e-15
     device.check([call], "singular")
+
+
+def test_a_solution_that_overflows_leaves_both_inputs_for_the_cpu(device):
+    cases, n = Cases("d", 0), ORDERS["d"]
+    a, b = cases.triangle("L", n), cases.general(n, 2)
+    a[-1, :-1], a[-1, -1], b[-1] = 0, 1e-300, 1e100
+    device.check([cases.lapack("posv", uplo="L", n=n, nrhs=2, a=a, b=b)], "not_finite")

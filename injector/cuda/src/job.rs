@@ -158,7 +158,7 @@ impl<'a> Job<'a> {
         Ok(backup)
     }
 
-    /// Says how many of that input's rows and columns, from the first, have been saved.
+    /// If there is such an input, says how many of its rows and columns, from the first, are saved.
     pub fn note_saved(&self, rows: usize, cols: usize) {
         let mut all = self.undo.borrow_mut();
         all.iter_mut().for_each(|(_, undo)| undo.reach(rows, cols));

@@ -79,7 +79,8 @@ fn require_pivots(
 }
 
 /// Factors `a` as two by two blocks, of which the later arrive, and the earlier leave, while the GPU
-/// works on the others. `meanwhile` gets the lower factor while the last is leaving.
+/// works on the others. While the last is leaving, `meanwhile` gets the lower factor, with
+/// anything above it.
 fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) -> Result<()> {
     let (blas, solver, host) = (&job.gpu.blas, job.gpu.solver()?, job.call.view("a"));
     let (n, triangle) = (host.rows(), job.triangle(Diagonal::Real));

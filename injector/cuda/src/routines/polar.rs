@@ -1,9 +1,10 @@
 //! The SVD of a square matrix, through its polar decomposition.
 //!
-//! cuSOLVER's `gesvd` is slow, and its `gesvdp` perturbs a nearly singular matrix, which costs up to
-//! ten digits. This is the QDWH iteration of Nakatsukasa, Bai and Gygi, started from a bound that
-//! assumes the worst conditioning unless a better one is cheap to find, so rank-deficient input
-//! needs no special care. Each result is checked: U and V are orthogonal by construction, so a small residual proves it right.
+//! cuSOLVER's `gesvd` is slow, and its `gesvdp` perturbs a nearly singular matrix, which costs up
+//! to ten digits. This is the QDWH iteration of Nakatsukasa, Bai and Gygi, started from a bound
+//! that assumes the worst conditioning unless a better one is cheap to find, so rank-deficient
+//! input needs no special care. Each result is checked: U and V are orthogonal by construction, so
+//! a small residual proves it right.
 
 use gpu_offload_call::Number;
 use gpu_offload_common::Reason;

@@ -19,6 +19,8 @@ const SHORTEST: usize = 1024;
 const CACHED: usize = 16 << 10;
 /// The processor's own prefetcher stops at the end of each page.
 const AHEAD: usize = 4096;
+/// A column up to this size can be fetched into the second-level cache during the one before.
+const SHORT_COLUMN: usize = 64 << 10;
 
 /// Where a copy goes.
 #[derive(Clone, Copy)]
@@ -28,19 +30,24 @@ pub struct Target {
 }
 
 /// Makes copies whose targets must not be touched until it has been dropped.
-pub struct Copier(StreamLines);
+pub struct Copier {
+    stream_lines: StreamLines,
+    /// How far ahead of the source to prefetch.
+    ahead: usize,
+}
 
-/// Copies a number of whole lines past the cache, to an address that is aligned to one.
-type StreamLines = unsafe fn(*const u8, *mut u8, usize);
+/// Copies a number of whole lines past the cache, to an address that is aligned to one, and
+/// prefetches at some distance ahead.
+type StreamLines = unsafe fn(*const u8, *mut u8, usize, usize);
 
 macro_rules! stream_lines {
     ($name:ident, $feature:literal, $word:ty, $store:ident) => {
         /// # Safety
         /// As for [`Copier::copy`], and the processor has the feature.
         #[target_feature(enable = $feature)]
-        unsafe fn $name(source: *const u8, target: *mut u8, lines: usize) {
+        unsafe fn $name(source: *const u8, target: *mut u8, lines: usize, ahead: usize) {
             for line in (0..lines * LINE).step_by(LINE) {
-                _mm_prefetch::<_MM_HINT_T1>(source.wrapping_add(line + AHEAD).cast());
+                _mm_prefetch::<_MM_HINT_T1>(source.wrapping_add(line + ahead).cast());
                 for at in (line..line + LINE).step_by(size_of::<$word>()) {
                     // SAFETY: the caller's promise.
                     unsafe {
@@ -68,8 +75,21 @@ fn ways() -> impl Iterator<Item = StreamLines> {
 }
 
 impl Copier {
+    /// For a source that is contiguous.
     pub fn new() -> Self {
-        Self(ways().next().unwrap_or(with_sse2))
+        Self {
+            stream_lines: ways().next().unwrap_or(with_sse2),
+            ahead: AHEAD,
+        }
+    }
+
+    /// For a source that is read by columns, of this length and this far apart.
+    pub fn by_columns(column_bytes: usize, stride_bytes: usize) -> Self {
+        let mut copier = Self::new();
+        if column_bytes < stride_bytes && column_bytes <= SHORT_COLUMN {
+            copier.ahead = stride_bytes;
+        }
+        copier
     }
 
     /// # Safety
@@ -88,7 +108,12 @@ impl Copier {
         // SAFETY: the three stretches make up the caller's, and the middle one's target is aligned.
         unsafe {
             address.copy_from_nonoverlapping(source, head);
-            self.0(source.add(head), address.add(head), (tail - head) / LINE);
+            (self.stream_lines)(
+                source.add(head),
+                address.add(head),
+                (tail - head) / LINE,
+                self.ahead,
+            );
             address
                 .add(tail)
                 .copy_from_nonoverlapping(source.add(tail), bytes - tail);
@@ -146,11 +171,11 @@ mod tests {
         fn any_stretch_is_copied_and_no_more(from in 0..LINE, to in [0..LINE, 0..LINE], whole in 0..3_usize, rest in 0..2 * SHORTEST, past_cache: [bool; 2]) {
             let bytes = (whole * CACHED + rest).saturating_sub(SHORTEST / 4);
             let source: Vec<u8> = (0..from + bytes).map(|i| (i % 251) as u8).collect();
-            for way in ways() {
+            for stream_lines in ways() {
                 let mut copies = to.map(|to| vec![255; to + bytes + LINE]);
                 let targets = [0, 1].map(|i| Target { address: copies[i][to[i]..].as_mut_ptr(), past_cache: past_cache[i] });
                 // SAFETY: the vectors are that long, and the copier is dropped with the statement.
-                unsafe { Copier(way).copy_and_scan(source[from..].as_ptr(), targets.into_iter(), bytes, NumberType::Int64) };
+                unsafe { Copier { stream_lines, ahead: AHEAD }.copy_and_scan(source[from..].as_ptr(), targets.into_iter(), bytes, NumberType::Int64) };
                 for (copy, to) in copies.iter().zip(to) {
                     prop_assert!(copy[to..to + bytes] == source[from..]);
                     prop_assert!(copy[..to].iter().chain(&copy[to + bytes..]).all(|&byte| byte == 255));

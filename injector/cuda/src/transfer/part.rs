@@ -123,7 +123,7 @@ impl Piece {
         assert!(backup.is_none_or(|backup| self.is_like(backup)));
         let buffer = &mut buffer[..self.bytes()];
         let (mut end, mut largest) = (0, Peak::default());
-        let (copier, past_cache) = (Copier::new(), buffer.len() <= STAYS_IN_CACHE);
+        let (copier, past_cache) = (self.copier(), buffer.len() <= STAYS_IN_CACHE);
         let join = backup.is_none_or(|backup| backup.stride() == self.view.stride());
         for ((row, col), packed) in self.runs(join) {
             buffer[end..packed.start].fill(0);
@@ -191,7 +191,7 @@ impl Piece {
     /// Copies it, bit for bit, to the same place in `target`, another array of the same sizes.
     pub fn copy_to(&self, target: View) {
         assert!(self.is_like(target));
-        let copier = Copier::new();
+        let copier = self.copier();
         for col in self.cols.clone() {
             let stored = self.part.diagonal() != Diagonal::Unit;
             let rows = self.part.rows(&self.rows, col, stored);
@@ -203,6 +203,12 @@ impl Piece {
             // SAFETY: both are columns of that size, in different arrays.
             unsafe { copier.copy(from.at(0, 0), to, from.bytes()) };
         }
+    }
+
+    /// For reading it from its array.
+    fn copier(&self) -> Copier {
+        let entry = self.view.number().bytes();
+        Copier::by_columns(self.rows.len() * entry, self.view.stride() * entry)
     }
 
     fn is_like(&self, other: View) -> bool {

@@ -237,10 +237,8 @@ impl Product {
         let mut storing = Vec::new();
         for (cut, sending) in steps {
             arrive(sending)?;
-            if c.backup.is_some() {
-                let (rows, cols) = cut.ranges(c.host.rows(), c.host.cols());
-                job.note_saved(rows.end, cols.end);
-            }
+            let (rows, cols) = cut.ranges(c.host.rows(), c.host.cols());
+            job.note_saved(rows.end, cols.end);
             let panel = c.cut(&cut);
             compute(&cut, &panel.device)?;
             storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
