@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from backend.cases import Cases, padded
+from backend.cases import Cases, options, padded
 
 
 @pytest.mark.parametrize("precision", "sdcz")
@@ -76,6 +76,29 @@ def test_level_3_in_overlapped_panels(device):
                 c=cases.triangle("L", short),
             )
         )
+    device.check(calls, "gpu")
+
+
+def test_a_product_that_starts_before_its_first_operand_has_arrived(device):
+    cases = Cases("z", 0)
+    shapes = [(*letters, 1100, 9, 1000) for letters in options("NC", "NT")]
+    calls = [
+        cases.call(
+            "gemm",
+            transa=ta,
+            transb=tb,
+            m=m,
+            n=n,
+            k=k,
+            alpha=cases.scalar(1 - 2j),
+            a=cases.general(m, k, ta),
+            b=cases.general(k, n, tb),
+            beta=cases.scalar(0.5j),
+            c=cases.general(m, n),
+        )
+        # The last has so many panels that the first ones are joined.
+        for ta, tb, m, n, k in [*shapes, ("N", "N", 2100, 2040, 520)]
+    ]
     device.check(calls, "gpu")
 
 

@@ -48,18 +48,21 @@ impl Staged {
 /// tile writes to its own operands, so it is still current.
 pub(super) struct Kept(Staged, Part);
 
+/// Some columns of the operand that all panels share, or else the whole of it.
+type Slice = Option<Range<usize>>;
+
 impl Product {
     /// Splits `0..length` into panels, for an array of `bytes`. A narrow panel computes slowly, and
     /// a solve, whose steps follow one another, needs a wider one to fill the GPU.
     fn panels(&self, length: usize, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        const MOST: usize = 8;
         const LEAST_BYTES: usize = 8 << 20;
-        let grain = match self.kind {
-            Kind::Triangular { solve: true, .. } => 2048,
-            _ => 256,
+        let (most, grain) = match self.kind {
+            Kind::General { .. } => (16, 256),
+            Kind::Triangular { solve: true, .. } => (8, 2048),
+            _ => (8, 256),
         };
         let width = length
-            .div_ceil((bytes / LEAST_BYTES).clamp(1, MOST))
+            .div_ceil((bytes / LEAST_BYTES).clamp(1, most))
             .next_multiple_of(grain);
         (0..length)
             .step_by(width)
@@ -109,25 +112,43 @@ impl Product {
             &arrays[arrays.len() - 1],
         );
         let a = &first.device;
-        let send_first = || (!present).then(|| first.send(job, self.first_part()));
+        // With two arrays, a product needs all of the first for every panel.
+        let sent_once = arrays.len() == 2;
+        let send_first = || match self.kind {
+            _ if present => Vec::new(),
+            Kind::General { .. } if !sent_once => self
+                .panels(a.cols(), first.host.bytes())
+                .map(|cols| {
+                    let slice = first.cut(&Cut::Cols(cols.clone()));
+                    (Some(cols), slice.send(job, Part::Whole))
+                })
+                .collect(),
+            _ => vec![(None, first.send(job, self.first_part()))],
+        };
         match self.kind {
             Kind::General { a: left, b: right } => {
-                let sent_once = arrays.len() == 2;
                 let operand = |cut: &Cut| second.cut(&cut.clone().before(right.trans));
                 self.by_panels(
                     job,
-                    send_first(),
+                    send_first,
                     b'L',
                     c,
                     |cut| (!sent_once).then(|| operand(cut)),
-                    |cut, c| {
-                        blas.gemm(
-                            alpha,
-                            (a, left.trans),
-                            (&operand(cut).device, right.trans),
-                            beta,
-                            c,
-                        )
+                    |cut, slice, c| {
+                        let slice = slice.unwrap_or(0..a.cols());
+                        let (a, b) = (a.columns(slice.clone()), operand(cut));
+                        // Columns of A give a share of each sum, or if transposed some rows of C.
+                        let (b, beta, c) = if left.trans == b'N' {
+                            let beta = if slice.start == 0 { beta } else { Number::ONE };
+                            (
+                                b.cut(&Cut::Rows(slice).before(right.trans)),
+                                beta,
+                                c.clone(),
+                            )
+                        } else {
+                            (b, beta, c.block(slice, 0..c.cols()))
+                        };
+                        blas.gemm(alpha, (&a, left.trans), (&b.device, right.trans), beta, &c)
                     },
                 )
             }
@@ -138,11 +159,11 @@ impl Product {
                 ..
             } => self.by_panels(
                 job,
-                send_first(),
+                send_first,
                 side,
                 c,
                 |cut| Some(second.cut(cut)),
-                |cut, c| {
+                |cut, _, c| {
                     blas.symm(
                         hermitian,
                         [side, uplo],
@@ -155,11 +176,11 @@ impl Product {
             ),
             Kind::Triangular { solve, how, .. } => self.by_panels(
                 job,
-                send_first(),
+                send_first,
                 how.side,
                 c,
                 |_| None,
-                |_, c| {
+                |_, _, c| {
                     if solve {
                         blas.trsm(how, alpha, a, c)
                     } else {
@@ -206,24 +227,32 @@ impl Product {
         }
     }
 
-    /// Computes C in independent panels: of columns if the shared operand, which is `sending`, is on
-    /// the left, else of rows. `operand` gives what else a panel needs.
+    /// Computes C in independent panels: of columns if the shared operand is on the left, else of
+    /// rows. `operand` gives what else a panel needs. If the shared operand is sent in slices, the
+    /// first panel is computed slice by slice as they arrive.
     fn by_panels(
         &self,
         job: &Job,
-        sending: Option<Pending>,
+        send_shared: impl FnOnce() -> Vec<(Slice, Pending)>,
         side: u8,
         c: &Staged,
         operand: impl Fn(&Cut) -> Option<Staged>,
-        compute: impl Fn(&Cut, &Matrix) -> Result<()>,
+        compute: impl Fn(&Cut, Slice, &Matrix) -> Result<()>,
     ) -> Result<()> {
         let (length, cut): (_, fn(_) -> _) = if side == b'L' {
             (c.host.cols(), Cut::Cols)
         } else {
             (c.host.rows(), Cut::Rows)
         };
+        let mut panels: Vec<_> = self.panels(length, c.host.bytes()).collect();
+        if matches!(self.kind, Kind::General { .. }) && panels.len() >= 8 {
+            // A wide first panel gives the GPU more to do until the shared operand is there.
+            let joined = panels.len() / 4;
+            panels.drain(..joined - 1);
+            panels[0].start = 0;
+        }
         let overwrites_input = self.beta != Number::ZERO;
-        let steps = self.panels(length, c.host.bytes()).map(cut).map(|cut| {
+        let mut steps = panels.into_iter().map(cut).map(|cut| {
             let old = overwrites_input.then(|| c.cut(&cut));
             let sending: Vec<_> = operand(&cut)
                 .into_iter()
@@ -232,15 +261,21 @@ impl Product {
                 .collect();
             (cut, sending)
         });
-        let steps: Vec<_> = steps.collect();
-        arrive(sending)?;
+        let (first, mut arriving) = (steps.next(), send_shared());
+        let steps: Vec<_> = first.into_iter().chain(steps).collect();
         let mut storing = Vec::new();
         for (cut, sending) in steps {
             arrive(sending)?;
             let (rows, cols) = cut.ranges(c.host.rows(), c.host.cols());
             job.note_saved(rows.end, cols.end);
             let panel = c.cut(&cut);
-            compute(&cut, &panel.device)?;
+            if arriving.is_empty() {
+                compute(&cut, None, &panel.device)?;
+            }
+            for (slice, sending) in arriving.drain(..) {
+                arrive([sending])?;
+                compute(&cut, slice, &panel.device)?;
+            }
             storing.push(job.start_storing(&panel.device, Part::Whole, panel.host)?);
         }
         arrive(storing)
