@@ -57,6 +57,18 @@ def test_a_call_that_repays_the_start_is_offloaded_and_the_next_run_is_warmed(gp
     assert not stored(home)[1]["pays"]
 
 
+@pytest.mark.usefixtures("paying")
+def test_calls_wait_for_the_warm_up_of_a_routine_that_works_partly_on_the_cpu(gpu, home):
+    command = ["sh", "-c", f"exec {products()} $STEPS"]
+    inject(*command, env=gpu | {"STEPS": "200"})
+    path, verdict = stored(home)
+    verdict["kernels"] = [{"routine": f"{it}geev", "vectors": True} for it in "sdcz"]
+    path.write_text(json.dumps(verdict))
+    outcome = inject(*command, env=gpu | {"STEPS": "await 200x60"})
+    assert "gpu_busy" not in outcome.reasons("dgemm")
+    assert outcome.on_gpu("dgemm") > 0
+
+
 def test_the_gpu_starts_only_once_the_saving_exceeds_the_start_up(gpu, home):
     write_profile(home, cpu_s=0.05, gpu_s=0.001, startup_s=0.12)
     slow = products(str(stand_in("-DSLEEP_MS=50")))

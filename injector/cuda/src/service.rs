@@ -1,7 +1,7 @@
 //! The process's one GPU through the process's life: start, calls in turn, idleness, fork, exit.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -22,8 +22,12 @@ const IDLE: Duration = Duration::from_secs(5);
 static OWNER: AtomicU32 = AtomicU32::new(0);
 /// The thread whose turn it is.
 static HOLDER: AtomicU32 = AtomicU32::new(0);
-/// Set while cuSOLVER works partly on the CPU, on threads that could come back here and wait for ever.
-static HYBRID: AtomicBool = AtomicBool::new(false);
+/// For whom cuSOLVER is working partly on the CPU, on threads that could come back here and wait
+/// for ever.
+static HYBRID: AtomicU8 = AtomicU8::new(NOBODY);
+const NOBODY: u8 = 0;
+const WARM_UP: u8 = 1;
+const PROGRAM: u8 = 2;
 static EXITING: AtomicBool = AtomicBool::new(false);
 static SERVICE: Mutex<Option<Service>> = Mutex::new(None);
 
@@ -60,7 +64,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        HYBRID.store(false, Release);
+        HYBRID.store(NOBODY, Release);
         HOLDER.store(0, Relaxed);
     }
 }
@@ -103,13 +107,33 @@ pub fn start(settings: &Settings) -> Start {
 }
 
 pub fn offload(call: &Call) -> Result<(), Reason> {
+    serve(call, PROGRAM)
+}
+
+/// Whether cuSOLVER is working on the CPU. A warm-up is short, so that is waited for, though only
+/// once and not for long: it may be waiting for this very thread.
+fn stays_hybrid() -> bool {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let began = Instant::now();
+    loop {
+        match HYBRID.load(Acquire) {
+            WARM_UP if began.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(1)),
+            WARM_UP => _ = HYBRID.compare_exchange(WARM_UP, PROGRAM, Release, Relaxed),
+            client => return client != NOBODY,
+        }
+    }
+}
+
+fn serve(call: &Call, client: u8) -> Result<(), Reason> {
     let routine = call.shape().routine;
-    if HYBRID.load(Acquire) && OWNER.load(Acquire) == std::process::id() {
+    if OWNER.load(Acquire) == std::process::id() && stays_hybrid() {
         return Err(Reason::GpuBusy);
     }
     let mut turn = Turn::take()?;
     let service = turn.service()?;
-    HYBRID.store(routine.family.row().group == Group::GeneralEigen, Release);
+    if routine.family.row().group == Group::GeneralEigen {
+        HYBRID.store(client, Release);
+    }
     let result = service.gpu.run(call);
     if !service.seen.contains(&routine) {
         service.seen.push(routine);
@@ -129,7 +153,7 @@ pub fn warm(routine: Routine, vectors: bool) {
     };
     if let Some(example) = OwnedCall::example(Shape::typical(routine, vectors, order), false) {
         // Whatever is wrong will be met again, and reported, by the first real call.
-        let _ = offload(example.call());
+        let _ = serve(example.call(), WARM_UP);
     }
 }
 
