@@ -76,6 +76,28 @@ fn a_thin_product_pays_for_its_bytes() {
 }
 
 #[test]
+fn an_oblong_svd_costs_a_square_one_and_a_qr_factorisation() {
+    let model = Model::new(&Profile::built_in("h200").unwrap().unwrap());
+    // Measured on the machine of that profile.
+    for (name, flags, long, short, seconds) in [
+        ("dgesdd", "S", 16000, 4000, 0.37),
+        ("dgelsd", "", 15000, 4500, 0.38),
+    ] {
+        let routine = Routine::from_name(name).unwrap();
+        let rhs = u64::from(name == "dgelsd");
+        let gpu_s = |m, n| {
+            let shape = Shape::new(routine, flags.as_bytes(), m, n, rhs);
+            model.predict(&shape).unwrap().gpu_s
+        };
+        for oblong_s in [gpu_s(long, short), gpu_s(short, long)] {
+            assert!((oblong_s / seconds - 1.0).abs() < 0.2, "{name} {oblong_s}");
+        }
+        let step = gpu_s(short + 1, short) / gpu_s(short, short);
+        assert!((1.0..1.05).contains(&step), "{name} {step}");
+    }
+}
+
+#[test]
 fn the_built_in_profiles_cover_every_offloaded_routine() {
     for name in Profile::built_in_names() {
         let profile = Profile::built_in(name).unwrap().unwrap();

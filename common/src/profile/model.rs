@@ -2,7 +2,7 @@
 //! and on the GPU also the time to move whatever bytes it has more.
 
 use super::{Curve, Point, Profile};
-use crate::{Routine, Shape};
+use crate::{Family, Routine, Shape};
 
 /// A profile made ready for predictions.
 #[derive(Clone, Debug)]
@@ -92,23 +92,41 @@ impl Model {
     pub fn predict(&self, shape: &Shape) -> Option<Prediction> {
         let curve = self.curves[Self::curve_index(shape)].as_ref()?;
         let (ops, bytes) = (shape.ops().max(1.0), shape.bytes());
-        let moving = |bytes: f64| bytes / self.link_bytes_per_s;
-
-        let square = interpolate(&curve.gpu, ops);
-        let square_s = match curve.gpu.last() {
-            Some(last) if ops > last.ops => square.seconds * GPU.share(&curve.gpu, ops),
-            // Before the first, latency is all there is.
-            _ => square.seconds.max(
-                curve.gpu[0]
-                    .seconds
-                    .min(square.seconds * curve.gpu[0].ops / ops),
-            ),
+        let (square_s, square_bytes) = match self.reduced(shape) {
+            Some((core_ops, qr)) => {
+                let (core, rest) = (curve.on_gpu(core_ops), qr.on_gpu(ops - core_ops));
+                (core.seconds + rest.seconds, core.bytes + rest.bytes)
+            }
+            None => {
+                let square = curve.on_gpu(ops);
+                (square.seconds, square.bytes)
+            }
         };
+        let moving_s = (bytes - square_bytes) / self.link_bytes_per_s;
         Some(Prediction {
             cpu_s: interpolate(&curve.cpu, ops).seconds * CPU.share(&curve.cpu, ops),
-            gpu_s: (square_s + moving(bytes - square.bytes)).max(square_s / 2.0),
+            gpu_s: (square_s + moving_s).max(square_s / 2.0),
             first_call_s: curve.first_call_s,
         })
+    }
+
+    /// The SVD of an oblong matrix is that of a square one and a QR factorisation, whose operations
+    /// are several times cheaper on a GPU. Gives the square one's operations, and the QR's curve.
+    fn reduced(&self, shape: &Shape) -> Option<(f64, &Fitted)> {
+        let Shape { routine, m, n, .. } = *shape;
+        if m == n
+            || !matches!(
+                routine.family,
+                Family::Gelsd | Family::Gesdd | Family::Gesvd
+            )
+        {
+            return None;
+        }
+        let core_ops = Shape::typical(routine, shape.vectors(), m.min(n)).ops();
+        let family = Family::Geqrf;
+        let qr = Shape::typical(Routine { family, ..routine }, false, 1);
+        let curve = self.curves[Self::curve_index(&qr)].as_ref()?;
+        (0.0 < core_ops && core_ops < shape.ops()).then_some((core_ops, curve))
     }
 }
 
@@ -131,6 +149,18 @@ impl Fitted {
             gpu: samples(|p| p.gpu_s)?,
             first_call_s: curve.first_call_s,
         })
+    }
+
+    /// The square call of `ops` operations on the GPU.
+    fn on_gpu(&self, ops: f64) -> Sample {
+        let (square, first) = (interpolate(&self.gpu, ops), self.gpu[0]);
+        let seconds = if ops < first.ops {
+            // Latency is all there is.
+            first.seconds
+        } else {
+            square.seconds * GPU.share(&self.gpu, ops)
+        };
+        Sample { seconds, ..square }
     }
 }
 
@@ -175,7 +205,7 @@ const CPU: Levelling = Levelling {
 /// With the last point of an H200's curves hidden, this predicts it to within a tenth at the median.
 /// The slope is that of a time that is all latency, and so grows with the order.
 const GPU: Levelling = Levelling {
-    fades_over: 512.0,
+    fades_over: 32.0,
     least_slope: 1.0 / 3.0,
 };
 
