@@ -1,7 +1,8 @@
 """Takes whole programs through trace, estimate and run, and sets the prediction beside the outcome.
 
 Run it as root, after `gpu-offload calibrate`. The CPU's time is that of an untraced run. Times are
-of whole processes: the launcher, the GPU's start-up and the exit are in them.
+of whole processes: the launcher, the GPU's start-up and the exit are in them. The prediction and
+the offloaded time are medians of as many runs, since a program's own work varies between them.
 
     gpu_programs.py [--only NAME ...] [--scale 1] [--runs 3] [--traces DIR]
     gpu_programs.py --nothing-to-gain [--runs 15]
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -39,17 +41,21 @@ def timed(*words: str | Path, **env: str) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
+def estimated(program: list[str | Path], trace: str) -> Any:
+    run(binary("gpu-offload-trace"), "-o", trace, "--", *program)
+    return json.loads(run(binary("gpu-offload"), "estimate", "--json", trace).stdout)
+
+
 def gaining(names: list[str], scale: float, runs: int, traces: Path) -> None:
     print("| program | CPU, s | run, s | speed-up | ceiling | predicted, s | error | difference |")
     print("|---" * 8 + "|")
     speedups, errors = [], []
     for name in names:
-        trace, report = traces / f"{name}.parquet", traces / f"{name}.json"
-        run(*command(name, scale / 20))  # So that no timed run reads its modules from disk.
-        run(binary("gpu-offload-trace"), "-o", trace, "--", *command(name, scale))
-        estimate = json.loads(run(binary("gpu-offload"), "estimate", "--json", trace).stdout)
+        files = [traces / f"{name}-{number}" for number in range(runs)]
+        estimates = [estimated(command(name, scale), f"{file}.parquet") for file in files]
+        estimate = sorted(estimates, key=lambda it: it["predicted_wall_s"])[runs // 2]
         cpu, plain = timed(*command(name, scale))
-        results = [timed(*INJECT, "--report", report, *command(name, scale)) for _ in range(runs)]
+        results = [timed(*INJECT, f"--report={file}.json", *command(name, scale)) for file in files]
         gpu = statistics.median(seconds for seconds, _ in results)
         speedups.append(cpu / gpu)
         errors.append(estimate["predicted_wall_s"] / gpu - 1)
