@@ -41,8 +41,8 @@ pub struct Plan {
     /// The route and the corrected times.
     pub decision: Decision,
     candidate: Candidate,
-    /// Whether it would be the routine's first call on the GPU, which also loads kernels.
-    first: bool,
+    /// Whether its time on the GPU would include loading kernels, and so say little of later calls.
+    pub cold: bool,
 }
 
 /// The router of one process.
@@ -88,7 +88,7 @@ impl Learner {
         Ok(Plan {
             decision: self.router.decide(candidate),
             candidate,
-            first: false,
+            cold: false,
         })
     }
 
@@ -140,7 +140,7 @@ impl Learner {
         Ok(Plan {
             decision,
             candidate,
-            first,
+            cold: first,
         })
     }
 
@@ -158,7 +158,7 @@ impl Learner {
             Side::Cpu => (predicted.cpu_s, Side::Gpu),
             Side::Gpu => (predicted.gpu_s, Side::Cpu),
         };
-        if side == Side::Cpu || !plan.first || seconds < plan.decision.gpu_s {
+        if side == Side::Cpu || !plan.cold || seconds < plan.decision.gpu_s {
             corrections.observe(Class::new(shape, side), seconds / predicted_s);
         }
         *self.untried_s.entry(Class::new(shape, other)).or_default() += seconds;

@@ -150,3 +150,15 @@ fn a_newer_file_is_refused() {
             .contains("format version 2")
     );
 }
+
+#[test]
+fn a_call_that_queued_behind_the_warm_up_does_not_count_against_the_gpu() {
+    for (cold, next) in [(true, Side::Gpu), (false, Side::Cpu)] {
+        let (mut learner, mut known) = (learner(1.0, 0.01), Corrections::default());
+        learner.plan(&product(1000), &known).unwrap();
+        let mut second = learner.plan(&product(1000), &known).unwrap();
+        second.cold = cold;
+        learner.observe(&product(1000), &second, Side::Gpu, 3.0, &mut known);
+        assert_eq!(sides(learner, &mut known, (1.0, 0.01), 1), [next]);
+    }
+}

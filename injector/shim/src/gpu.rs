@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use gpu_offload_call::Call;
 use gpu_offload_call::backend::{self, Interface, Outcome, Settings, Start};
+use gpu_offload_common::table::Group;
 use gpu_offload_common::{Reason, Routine};
+use gpu_offload_state::Mode;
 
 use crate::monitor::{self, Monitor};
 use crate::process::{self, setup};
@@ -49,6 +51,11 @@ fn loading<T>(work: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
+/// A slow warm-up of `geev` turns calls away, which would make frozen routing depend on timing.
+fn may_be_warmed(routine: &Routine) -> bool {
+    setup().orders.mode != Mode::Frozen || routine.family.row().group != Group::GeneralEigen
+}
+
 /// This process's use of the GPU.
 pub struct Gpu {
     /// CUDA is unusable in the child of a process that started it.
@@ -56,6 +63,7 @@ pub struct Gpu {
     back_end: OnceLock<Option<&'static Interface>>,
     monitor: OnceLock<Mutex<Monitor>>,
     warm_up_began: OnceLock<Instant>,
+    warm_up_ended: AtomicBool,
     /// How many threads are in the back end.
     visitors: AtomicUsize,
     closed: AtomicBool,
@@ -68,6 +76,7 @@ impl Default for Gpu {
             back_end: OnceLock::new(),
             monitor: OnceLock::new(),
             warm_up_began: OnceLock::new(),
+            warm_up_ended: AtomicBool::new(false),
             visitors: AtomicUsize::new(0),
             closed: AtomicBool::new(false),
         }
@@ -77,10 +86,10 @@ impl Default for Gpu {
 impl Gpu {
     /// Starts the GPU, and loads the kernels that the verdict names, in a thread of its own.
     pub fn warm_up(&'static self) {
-        let warm_up = || {
+        let load = || {
             let back_end = self.visit(|| self.admit(Duration::ZERO).and_then(|()| self.start()))?;
             for kernel in &setup().orders.kernels {
-                if let Some(routine) = Routine::from_name(&kernel.routine) {
+                if let Some(routine) = Routine::from_name(&kernel.routine).filter(may_be_warmed) {
                     self.visit(|| {
                         (back_end.warm)(routine, kernel.vectors);
                         monitor::note_own_use();
@@ -89,6 +98,11 @@ impl Gpu {
                 }
             }
             Ok::<_, Reason>(())
+        };
+        let warm_up = move || {
+            // What fails here fails again, and is reported, at the first call.
+            let _ = load();
+            self.warm_up_ended.store(true, SeqCst);
         };
         let thread = thread::Builder::new()
             .name("gpu-warm-up".into())
@@ -101,6 +115,11 @@ impl Gpu {
     /// When the warm-up began, if there was one.
     pub fn warm_up_began(&self) -> Option<Instant> {
         self.warm_up_began.get().copied()
+    }
+
+    /// Whether calls may have to queue behind the warm-up.
+    pub fn is_warming_up(&self) -> bool {
+        self.warm_up_began().is_some() && !self.warm_up_ended.load(SeqCst)
     }
 
     /// Whether the GPU has been started, or has failed to start.

@@ -64,6 +64,7 @@ impl Routing {
             .entry(library)
             .or_insert_with(|| Book::open(&state.profile_id, library));
         let mut plan = state.learner.plan(shape, &book.corrections)?;
+        plan.cold |= gpu.is_warming_up();
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
