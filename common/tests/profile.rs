@@ -85,15 +85,18 @@ fn an_oblong_svd_costs_a_square_one_and_a_qr_factorisation() {
     ] {
         let routine = Routine::from_name(name).unwrap();
         let rhs = u64::from(name == "dgelsd");
-        let gpu_s = |m, n| {
+        let with = |m, n, rhs| {
             let shape = Shape::new(routine, flags.as_bytes(), m, n, rhs);
             model.predict(&shape).unwrap().gpu_s
         };
+        let gpu_s = |m, n| with(m, n, rhs);
         for oblong_s in [gpu_s(long, short), gpu_s(short, long)] {
             assert!((oblong_s / seconds - 1.0).abs() < 0.2, "{name} {oblong_s}");
         }
-        let step = gpu_s(short + 1, short) / gpu_s(short, short);
-        assert!((1.0..1.05).contains(&step), "{name} {step}");
+        for rhs in [rhs, rhs * short] {
+            let step = with(short + 1, short, rhs) / with(short, short, rhs);
+            assert!((0.999..1.05).contains(&step), "{name} {step}");
+        }
     }
 }
 

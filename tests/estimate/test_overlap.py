@@ -41,6 +41,23 @@ def test_runs_of_a_warmed_program_that_gain_nothing_still_tear_cuda_down(idle, w
     assert result["predicted_wall_s"] == approx(2 + GPU_S + idle + cost_s)
 
 
+def test_runs_that_end_before_the_gpu_has_started_would_wait_for_it():
+    rows = [call(2, 3, **process(10, 0, 5))]
+    rows += [
+        call(5.05 + i / 10, 0.001, size=8, **process(11 + i, 5 + i / 10, 0.1)) for i in range(3)
+    ]
+    assert estimate(write_trace(rows, wall=5.3), gpu=write_profile(exit_s=0.25))["warm"] == []
+
+
+def test_the_exit_comes_after_the_call_that_ends_last():
+    rows = [call(2, 6, tid=1), call(2.01, 0.001, size=8, tid=2)]
+    plain, exiting = (
+        estimate(write_trace(rows, wall=10), gpu=write_profile(exit_s=exit_s))["predicted_wall_s"]
+        for exit_s in (0, 0.25)
+    )
+    assert exiting - plain == approx(0.25)
+
+
 def test_a_thread_that_stays_on_the_cpu_sets_the_pace():
     rows = [call(2, 7, tid=1), call(2, 6, tid=2, size=8, count=10**7)]
     assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(9)

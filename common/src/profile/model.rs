@@ -110,16 +110,15 @@ impl Model {
         })
     }
 
-    /// The SVD of an oblong matrix is that of a square one and a QR factorisation, whose operations
-    /// are several times cheaper on a GPU. Gives the square one's operations, and the QR's curve.
+    /// The SVD of an oblong matrix is that of a square one and a QR factorisation, whose operations,
+    /// like those of further right-hand sides, are several times cheaper on a GPU. Gives the square
+    /// one's operations, and the QR's curve.
     fn reduced(&self, shape: &Shape) -> Option<(f64, &Fitted)> {
         let Shape { routine, m, n, .. } = *shape;
-        if m == n
-            || !matches!(
-                routine.family,
-                Family::Gelsd | Family::Gesdd | Family::Gesvd
-            )
-        {
+        if !matches!(
+            routine.family,
+            Family::Gelsd | Family::Gesdd | Family::Gesvd
+        ) {
             return None;
         }
         let core_ops = Shape::typical(routine, shape.vectors(), m.min(n)).ops();
@@ -202,7 +201,7 @@ const CPU: Levelling = Levelling {
     fades_over: 64.0,
     least_slope: 0.5,
 };
-/// With the last point of an H200's curves hidden, this predicts it to within a tenth at the median.
+/// With the last point of an H200's curves hidden, this predicts it with a bias of under a tenth.
 /// The slope is that of a time that is all latency, and so grows with the order.
 const GPU: Levelling = Levelling {
     fades_over: 32.0,

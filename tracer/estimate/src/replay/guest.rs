@@ -77,8 +77,8 @@ impl Guest {
 
     /// How much longer the process takes to end. One that was started ahead has CUDA to tear down
     /// even if it never used it; for the others, the router has charged that with the start.
-    pub fn leave(&mut self, model: &Model, scenario: &Scenario) -> f64 {
-        let exit_s = if self.ahead { model.exit_s() } else { 0.0 } * scenario.gpu_factor;
+    pub fn leave(&mut self, exit_s: f64, scenario: &Scenario) -> f64 {
+        let exit_s = if self.ahead { exit_s } else { 0.0 } * scenario.gpu_factor;
         self.waited_s += exit_s;
         exit_s
     }

@@ -25,7 +25,7 @@ pub(crate) struct Replay<'a> {
     model: Arc<Model>,
     prices: Prices,
     gains: Gains,
-    /// For each process, the row after which its exit is charged.
+    /// For each process, the row that ends last, after which its exit is charged.
     last_rows: Vec<usize>,
 }
 
@@ -88,7 +88,14 @@ impl<'a> Replay<'a> {
         let prices = Prices::new(workload, &model);
         let mut last_rows = vec![usize::MAX; workload.processes.len()];
         for (row, call) in workload.calls.iter().enumerate() {
-            last_rows[workload.threads[call.thread as usize].process] = row;
+            let last = &mut last_rows[workload.threads[call.thread as usize].process];
+            if workload
+                .calls
+                .get(*last)
+                .is_none_or(|it| it.end_s() <= call.end_s())
+            {
+                *last = row;
+            }
         }
         Self {
             workload,
@@ -159,8 +166,9 @@ impl<'a> Replay<'a> {
                 observe(call, fate.unwrap_or_else(|fate| fate));
             }
             if row == self.last_rows[thread.process] {
+                let exit_s = self.exit_s(&workload.processes[thread.process]);
                 for (i, guest) in guests[thread.process].iter_mut().enumerate() {
-                    end[i] += guest.leave(&self.model, &scenarios[i]);
+                    end[i] += guest.leave(exit_s, &scenarios[i]);
                 }
             }
             let traced = Span {
