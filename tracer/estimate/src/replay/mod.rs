@@ -25,8 +25,6 @@ pub(crate) struct Replay<'a> {
     model: Arc<Model>,
     prices: Prices,
     gains: Gains,
-    /// For each process, the row that ends last, after which its exit is charged.
-    last_rows: Vec<usize>,
 }
 
 /// A level, and what the routed calls turn out to cost. Routing itself always goes by the profile.
@@ -86,20 +84,8 @@ impl<'a> Replay<'a> {
 
     pub fn with_model(workload: &'a Workload, model: Arc<Model>) -> Self {
         let prices = Prices::new(workload, &model);
-        let mut last_rows = vec![usize::MAX; workload.processes.len()];
-        for (row, call) in workload.calls.iter().enumerate() {
-            let last = &mut last_rows[workload.threads[call.thread as usize].process];
-            if workload
-                .calls
-                .get(*last)
-                .is_none_or(|it| it.end_s() <= call.end_s())
-            {
-                *last = row;
-            }
-        }
         Self {
             workload,
-            last_rows,
             gains: Gains::new(workload, &prices),
             prices,
             model,
@@ -165,7 +151,7 @@ impl<'a> Replay<'a> {
                 });
                 observe(call, fate.unwrap_or_else(|fate| fate));
             }
-            if row == self.last_rows[thread.process] {
+            if Some(row) == workload.last_rows[thread.process] {
                 let exit_s = self.exit_s(&workload.processes[thread.process]);
                 for (i, guest) in guests[thread.process].iter_mut().enumerate() {
                     end[i] += guest.leave(exit_s, &scenarios[i]);

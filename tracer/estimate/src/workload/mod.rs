@@ -22,6 +22,8 @@ pub struct Workload {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) processes: Vec<Process>,
+    /// For each process, the place among the calls of its row that ends last.
+    pub(crate) last_rows: Vec<Option<usize>>,
     pub(crate) traces: Vec<Trace>,
     pub(crate) start_s: f64,
     pub(crate) end_s: f64,
