@@ -81,6 +81,11 @@ impl Model {
         self.exit_s
     }
 
+    /// The rest of it: how long the GPU takes to get ready.
+    pub fn starting_s(&self) -> f64 {
+        self.startup_s - self.exit_s
+    }
+
     /// Whether the GPU has room for a call. Level-3 calls are tiled, and so always fit.
     pub fn fits(&self, shape: &Shape) -> bool {
         /// Solvers need workspaces of up to about three times their operands.

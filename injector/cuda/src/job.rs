@@ -108,10 +108,7 @@ impl<'a> Job<'a> {
     /// LAPACK rescales a matrix whose squares could overflow or underflow, and defines what a NaN
     /// does; cuSOLVER does neither, so such input is declined.
     pub fn load(&self, host: View, part: Part) -> Result<(Matrix, f64)> {
-        require(
-            host.rows() * host.cols() < i32::MAX as usize,
-            Reason::TooLarge,
-        )?;
+        require_countable(host)?;
         let (device, loading) = self.start_loading(host, part)?;
         let peak = finite(loading.wait()?)?;
         self.require_moderate(peak).map(|()| (device, peak))
@@ -269,6 +266,14 @@ impl Drop for Job<'_> {
             undo.restore(&self.gpu.crew);
         }
     }
+}
+
+/// Declines a LAPACK input with more entries than CUDA's 32-bit counts can hold.
+pub fn require_countable(host: View) -> Result<()> {
+    require(
+        host.rows() * host.cols() < i32::MAX as usize,
+        Reason::TooLarge,
+    )
 }
 
 /// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.

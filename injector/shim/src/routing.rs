@@ -33,7 +33,6 @@ pub struct Routing(OnceLock<Option<Mutex<State>>>);
 struct State {
     learner: Learner,
     profile_id: String,
-    /// How long the GPU takes to get ready.
     starting_s: f64,
     /// By the path of the CPU library.
     books: HashMap<&'static Path, Book>,
@@ -128,10 +127,11 @@ impl State {
         let (profile, _) = Profile::for_this_machine(Profile::installed_gpu().as_deref())
             .map_err(|problem| process::report_trouble(&problem.cause))
             .ok()?;
+        let model = Arc::new(Model::new(&profile));
         Some(Self {
-            learner: Learner::new(Arc::new(Model::new(&profile)), setup().orders.level()),
+            starting_s: model.starting_s(),
+            learner: Learner::new(model, setup().orders.level()),
             profile_id: profile.id(),
-            starting_s: profile.startup_s - profile.exit_s,
             books: HashMap::new(),
             saved: Instant::now(),
         })

@@ -8,7 +8,7 @@ use gpu_offload_common::Reason;
 use super::lu::right_hand_sides;
 use crate::cuda::Triangular;
 use crate::fault::{Result, require};
-use crate::job::{Job, arrive, finite};
+use crate::job::{Job, arrive, finite, require_countable};
 use crate::matrix::Matrix;
 use crate::transfer::{Diagonal, Part, Pending};
 
@@ -84,7 +84,7 @@ fn require_pivots(
 fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) -> Result<()> {
     let (blas, solver, host) = (&job.gpu.blas, job.gpu.solver()?, job.call.view("a"));
     let (n, triangle) = (host.rows(), job.triangle(Diagonal::Real));
-    require(n * n < i32::MAX as usize, Reason::TooLarge)?;
+    require_countable(host)?;
     let upper = matches!(triangle, Part::Upper(_));
     let stored = job.zeros(n, n)?;
     let lower = if upper {

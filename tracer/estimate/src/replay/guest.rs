@@ -67,8 +67,7 @@ impl Guest {
             }
             _ => {
                 let gain_s = f64::from(call.seconds) - offer.gpu_s;
-                let starting_s = model.startup_s() - model.exit_s();
-                let startup_s = if self.ahead { starting_s } else { 0.0 };
+                let startup_s = if self.ahead { model.starting_s() } else { 0.0 };
                 let costs_s = [startup_s, decision.once_s].map(|s| s * scenario.gpu_factor);
                 self.wait(scenario, call.start_s, arrival_s, gain_s, costs_s)
             }
