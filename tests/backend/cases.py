@@ -80,24 +80,27 @@ class Cases:
     def scalar(self, value: complex, real: bool = False) -> Any:
         return self.dtype(value) if self.complex and not real else self.real(value.real)
 
+    def gemm(self, ta: str, tb: str, m: int, n: int, k: int, alpha: complex, beta: complex) -> Call:
+        a, b = self.general(m, k, ta), self.general(k, n, tb)
+        c = self.general(m, n) if beta else self.blank(m, n)
+        return self.call(
+            "gemm",
+            transa=ta,
+            transb=tb,
+            m=m,
+            n=n,
+            k=k,
+            alpha=self.scalar(alpha),
+            a=a,
+            b=b,
+            beta=self.scalar(beta),
+            c=c,
+        )
+
     def level3(self) -> Iterator[Call]:
         m, n, k, alpha = self.n, self.large, self.small, self.scalar(0.7 - 0.2j)
         for ta, tb, beta in options("NTC", "NTC", (0, 1.3 + 0.4j)):
-            a, b = self.general(m, k, ta), self.general(k, n, tb)
-            c = self.general(m, n) if beta else self.blank(m, n)
-            yield self.call(
-                "gemm",
-                transa=ta,
-                transb=tb,
-                m=m,
-                n=n,
-                k=k,
-                alpha=alpha,
-                a=a,
-                b=b,
-                beta=self.scalar(beta),
-                c=c,
-            )
+            yield self.gemm(ta, tb, m, n, k, alpha, beta)
         for name, side, uplo in options(("symm", "hemm")[: 1 + self.complex], "LR", "LU"):
             a = self.triangle(uplo, m if side == "L" else n, "H")
             yield self.call(

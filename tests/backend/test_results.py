@@ -31,22 +31,7 @@ def test_level_3_in_tiles_on_a_small_card(double):
 def test_level_3_in_overlapped_panels(device):
     cases, long, short = Cases("d", 0), 60_000, 40
     one, half = np.float64(1), np.float64(0.5)
-    calls = [
-        cases.call(
-            "gemm",
-            transa="T",
-            transb=tb,
-            m=short,
-            n=long,
-            k=short,
-            alpha=one,
-            a=cases.general(short, short),
-            b=cases.general(short, long, tb),
-            beta=half,
-            c=cases.general(short, long),
-        )
-        for tb in "NT"
-    ]
+    calls = [cases.gemm("T", tb, short, long, short, one, half) for tb in "NT"]
     for side, (m, n) in (("L", (short, long)), ("R", (long, short))):
         common = {
             "m": m,
@@ -82,24 +67,9 @@ def test_level_3_in_overlapped_panels(device):
 def test_a_product_that_starts_before_its_first_operand_has_arrived(device):
     cases = Cases("z", 0)
     shapes = [(*letters, 1100, 9, 1000) for letters in options("NC", "NT")]
-    calls = [
-        cases.call(
-            "gemm",
-            transa=ta,
-            transb=tb,
-            m=m,
-            n=n,
-            k=k,
-            alpha=cases.scalar(1 - 2j),
-            a=cases.general(m, k, ta),
-            b=cases.general(k, n, tb),
-            beta=cases.scalar(0.5j),
-            c=cases.general(m, n),
-        )
-        # The last has so many panels that the first ones are joined.
-        for ta, tb, m, n, k in [*shapes, ("N", "N", 2100, 2040, 520)]
-    ]
-    device.check(calls, "gpu")
+    # This has so many panels that the first ones are joined.
+    shapes.append(("N", "N", 2100, 2040, 520))
+    device.check([cases.gemm(*shape, 1 - 2j, 0.5j) for shape in shapes], "gpu")
 
 
 def test_an_operand_passed_twice_and_columns_longer_than_a_buffer(device):
