@@ -110,6 +110,15 @@ def test_without_pauses_a_library_is_probed_late_and_the_trace_says_so(children)
     trace = tracing.stop()
     assert trace.counts("m") == {1: 5}
     assert trace.lost == {"late_attachments": 1}
+    assert trace.summary["paused_ns"] == 0
+
+
+def test_the_trace_says_for_how_long_a_new_library_paused_the_process(children):
+    puppet = Puppet(children, library=False)
+    tracing = Tracing(children, "--pid", puppet.pid, *EXACT)
+    puppet.do(f"load {toy_blas()}")
+    footer = tracing.stop().summary
+    assert 0 < footer["paused_ns"] < footer["wall_ns"]
 
 
 def test_several_pids_and_no_bystander(children):

@@ -15,6 +15,8 @@ pub struct Summary {
     pub start_ns: i64,
     /// How long it lasted.
     pub wall_ns: u64,
+    /// The part during which the recorder kept some thread paused.
+    pub paused_ns: u64,
     /// The CPU time of every process that was followed, those not in `processes` included.
     pub cpu_ns: u64,
     /// False if the recorder is still running, was killed, or could not write.

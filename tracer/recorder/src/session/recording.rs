@@ -160,8 +160,10 @@ impl Recording {
             // The ranks of a job start together and wait side by side, which delays the job once.
             let from_ns = self.resumed_ns.max(notice.time_ns);
             self.resumed_ns = self.resumed_ns.max(now);
+            let delay_ns = now.saturating_sub(from_ns);
+            self.roster.ledger.writer.summary.paused_ns += delay_ns;
             if let Some(pauses) = &mut self.pauses {
-                pauses.spend(now.saturating_sub(from_ns));
+                pauses.spend(delay_ns);
             }
             self.allow_pauses();
         }

@@ -23,6 +23,7 @@ impl Recording {
         let summary = Summary {
             start_ns: calendar.unix_ns(at_ns),
             wall_ns: 0,
+            paused_ns: 0,
             cpu_ns: 0,
             processes: Vec::new(),
             libraries: Vec::new(),
