@@ -76,6 +76,16 @@ def write_trace(
     return Path(path)
 
 
+def add_footer(path: Path, wall: float, **fields: Any) -> Path:
+    """Makes a trace from `write_trace` that of a command which was seen from its start."""
+    first = {"start_ns": EPOCH_S * 10**9, "wall_ns": round(wall * 1e9)}
+    job = {"pid": 100, "program": fields.pop("program", "python3"), "saw_start": True, **first}
+    footer = {"format_version": 1, "source": "command", "processes": [job], **first, **fields}
+    table = pq.read_table(path)
+    pq.write_table(table.replace_schema_metadata({"gpu_offload": json.dumps(footer)}), path)
+    return path
+
+
 def with_times(table: pa.Table) -> pa.Table:
     """`table` with its microsecond counts typed as timestamps."""
     for name in {"start", "process_start", "trace_start"} & set(table.column_names):

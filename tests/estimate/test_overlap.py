@@ -14,7 +14,7 @@ def test_simultaneous_calls_count_once_and_queue_for_the_gpu():
 
 def test_a_gpu_that_beats_one_worker_can_lose_to_many():
     rows = [call(2 + i, 1, pid=pid) for pid in range(10, 26) for i in range(10)]
-    result = estimate(write_trace(rows, wall=12))
+    result = estimate(write_trace(rows, wall=12), gpu=write_profile(startup_s=0.1))
     assert result["predicted_wall_s"] == approx(2 + 160 * GPU_S)
     assert result["pays"] is False
 
@@ -22,13 +22,31 @@ def test_a_gpu_that_beats_one_worker_can_lose_to_many():
 def test_independent_processes_each_save_only_their_own_calls():
     busy = {"cpus": 1.0, "process_cpu_ns": 10 * 10**9}
     rows = [call(1 + 2 * i, 2, pid=10 + i, **busy) for i in range(4)]
-    assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(8 + GPU_S)
+    result = estimate(write_trace(rows, wall=10), gpu=write_profile(startup_s=0.1))
+    assert result["predicted_wall_s"] == approx(8 + GPU_S)
 
 
 def test_processes_in_turn_add_their_savings_and_each_starts_the_gpu():
     rows = [call(5 * i, 4, **process(10 + i, 5 * i, 5)) for i in range(3)]
     result = estimate(write_trace(rows, wall=15))
     assert result["predicted_wall_s"] == approx(3 * (1 + STARTUP_S + GPU_S))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 6])
+def test_processes_that_start_and_end_together_take_turns_in_the_driver(workers):
+    rows = [call(0, 20, pid=10 + i) for i in range(workers)]
+    result = estimate(write_trace(rows, wall=20), gpu=write_profile(exit_s=0.25))
+    cost_s = STARTUP_S * (1 + 0.4 * (workers - 1))
+    assert result["startup_s"] == approx(cost_s)
+    assert result["predicted_wall_s"] == approx(cost_s + workers * GPU_S)
+
+
+@pytest.mark.parametrize(("pid", "route"), [(100, "gpu_busy"), (101, "gpu")])
+def test_a_thread_in_geev_keeps_those_of_its_own_process_on_the_cpu(pid, route):
+    geev = call(2, 20, routine="dgeev", flags="NV", m=0, k=0)
+    trace = write_trace([geev, call(2.5, 5, pid=pid, tid=2)], wall=23)
+    routes = {row["routine"]: row["route"] for row in estimate(trace, gpu="h200")["routines"]}
+    assert routes == {"dgeev": "gpu", "dgemm": route}
 
 
 @pytest.mark.parametrize(("idle", "warm"), [(3, ["job.py"]), (19, [])])

@@ -3,7 +3,15 @@
 import pytest
 from pytest import approx
 
-from estimate.synthetic import GPU_S, STARTUP_S, call, estimate, write_profile, write_trace
+from estimate.synthetic import (
+    GPU_S,
+    STARTUP_S,
+    add_footer,
+    call,
+    estimate,
+    write_profile,
+    write_trace,
+)
 
 EIGH = {"routine": "dsyevd", "flags": "VL", "m": 0, "k": 0}
 
@@ -34,6 +42,24 @@ def test_nothing_hides_the_part_of_start_up_that_is_paid_at_exit(start, wait):
     result = estimate(trace, gpu=write_profile(exit_s=0.25))
     assert result["startup_s"] == approx(wait)
     assert result["predicted_wall_s"] == approx(4 + 2 * GPU_S + wait)
+
+
+@pytest.mark.parametrize(
+    ("program", "start", "wait"), [("python3", 0.1, 1), ("python3", 0.5, 0.8), ("solver", 0.5, 0.5)]
+)
+def test_python_starts_the_gpu_only_once_it_has_imported_numpy(program, start, wait):
+    trace = add_footer(write_trace([call(start, 5)], wall=10), 10, program=program)
+    assert estimate(trace)["predicted_wall_s"] == approx(5 + GPU_S + wait)
+
+
+@pytest.mark.parametrize(
+    ("source", "paused", "wall"), [("command", 0.5, 9.5), ("command", 4, 7), ("attach", 0.5, 10)]
+)
+def test_the_tracers_pauses_are_neither_predicted_nor_counted_as_a_gain(source, paused, wall):
+    trace = write_trace([call(3, 5)], wall=10)
+    result = estimate(add_footer(trace, 10, source=source, paused_ns=round(paused * 1e9)))
+    assert result["wall_s"] == approx(wall)
+    assert result["predicted_wall_s"] == approx(wall - 5 + GPU_S + result["startup_s"])
 
 
 @pytest.mark.parametrize("exit_s", [0, 0.25])

@@ -1,5 +1,6 @@
 //! One process on its way through one scenario, and its waits for the GPU to start.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpu_offload_common::Reason;
@@ -9,6 +10,7 @@ use gpu_offload_common::profile::Model;
 use super::Scenario;
 use super::clock::later;
 use super::price::Offer;
+use super::startup::Ahead;
 use crate::workload::Call;
 
 pub(super) struct Guest {
@@ -18,27 +20,31 @@ pub(super) struct Guest {
     pub started_s: Option<f64>,
     pub offloads: bool,
     pub waited_s: f64,
-    /// Whether the GPU is started ahead. Otherwise the router charges for start-up.
-    ahead: bool,
+    /// In predicted time, when its latest call ran that keeps its other threads off the GPU.
+    pub excludes_s: Range<f64>,
+    /// If the GPU is not started ahead, the router charges for start-up.
+    ahead: Option<Ahead>,
     /// In predicted time, when the GPU has started, and has loaded the kernels needed so far.
     ready_s: Option<(f64, f64)>,
 }
 
 impl Guest {
-    /// A process that starts the GPU in the background from `ahead_from_s`, if that is given.
-    pub fn new(ahead_from_s: Option<f64>) -> Self {
+    /// A process that starts the GPU in the background, if `ahead` is given.
+    pub fn new(ahead: Option<Ahead>) -> Self {
         Self {
             router: None,
-            started_s: ahead_from_s,
+            started_s: ahead.map(|ahead| ahead.from_s),
             offloads: false,
             waited_s: 0.0,
-            ahead: ahead_from_s.is_some(),
+            excludes_s: 0.0..0.0,
+            ahead,
             ready_s: None,
         }
     }
 
     /// When a call can begin on the GPU, or why it stays on the CPU. As in the shim, it stays if
-    /// the router says so, or if it gains less than the rest of a start-up that is under way.
+    /// another thread is in `geev`, if the router says so, or if it gains less than the rest of a
+    /// start-up that is under way.
     #[inline(always)]
     pub fn admit(
         &mut self,
@@ -48,9 +54,12 @@ impl Guest {
         offer: &Offer,
         arrival_s: f64,
     ) -> Result<f64, Reason> {
+        if self.excludes_s.start < arrival_s && arrival_s < self.excludes_s.end {
+            return Err(Reason::GpuBusy);
+        }
         let router = self.router.get_or_insert_with(|| {
             let mut router = Router::new(Arc::clone(model), scenario.level);
-            if self.ahead {
+            if self.ahead.is_some() {
                 router.mark_started();
             }
             router
@@ -67,7 +76,7 @@ impl Guest {
             }
             _ => {
                 let gain_s = f64::from(call.seconds) - offer.gpu_s;
-                let startup_s = if self.ahead { model.starting_s() } else { 0.0 };
+                let startup_s = self.ahead.map_or(0.0, |ahead| ahead.starting_s);
                 let costs_s = [startup_s, decision.once_s].map(|s| s * scenario.gpu_factor);
                 self.wait(scenario, call.start_s, arrival_s, gain_s, costs_s)
             }
@@ -76,8 +85,8 @@ impl Guest {
 
     /// How much longer the process takes to end. One that was started ahead has CUDA to tear down
     /// even if it never used it; for the others, the router has charged that with the start.
-    pub fn leave(&mut self, exit_s: f64, scenario: &Scenario) -> f64 {
-        let exit_s = if self.ahead { exit_s } else { 0.0 } * scenario.gpu_factor;
+    pub fn leave(&mut self, scenario: &Scenario) -> f64 {
+        let exit_s = self.ahead.map_or(0.0, |ahead| ahead.exit_s) * scenario.gpu_factor;
         self.waited_s += exit_s;
         exit_s
     }
@@ -92,7 +101,7 @@ impl Guest {
         gain_s: f64,
         [startup_s, once_s]: [f64; 2],
     ) -> Result<f64, Reason> {
-        let in_background = self.ahead && scenario.startup_overlaps;
+        let in_background = self.ahead.is_some() && scenario.startup_overlaps;
         let head_start_s = traced_s - *self.started_s.get_or_insert(traced_s);
         let (started_s, loaded_s) = self.ready_s.get_or_insert_with(|| {
             let began_s = if in_background {

@@ -3,6 +3,7 @@
 mod clock;
 mod guest;
 mod price;
+mod startup;
 mod warm;
 
 use std::array::from_fn;
@@ -13,7 +14,7 @@ use gpu_offload_common::Reason;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Model, Profile};
 
-use crate::workload::{Call, Workload};
+use crate::workload::{Call, Process, Workload};
 use clock::{Clock, Span, later};
 use guest::Guest;
 use price::Prices;
@@ -101,10 +102,11 @@ impl<'a> Replay<'a> {
     ) -> [Outcome; N] {
         let workload = self.workload;
         let mut warm = scenarios.map(|scenario| self.warm_programs(scenario.level));
-        let guests = workload.processes.iter().map(|process| {
-            let ahead = |i: usize| !process.facts.forked && warm[i].contains(process.key());
-            from_fn(|i| Guest::new(ahead(i).then_some(process.start_s)))
+        let ahead = warm.each_ref().map(|warm| {
+            let is_warmed = |it: &Process| !it.facts.forked && warm.contains(it.key());
+            startup::plan(workload, &self.model, is_warmed)
         });
+        let guests = (0..workload.processes.len()).map(|at| from_fn(|i| Guest::new(ahead[i][at])));
         let mut guests: Vec<[Guest; N]> = guests.collect();
         let mut clock = Clock::<N>::new(workload.threads.len(), workload.start_s);
         // Looking at every other thread after every gap would be slow, and tiny gaps hide no wait.
@@ -141,7 +143,11 @@ impl<'a> Replay<'a> {
                         let (guest, scenario) = (&mut guests[thread.process][i], &scenarios[i]);
                         let ready_s = guest.admit(&self.model, scenario, call, &offer, start[i]);
                         if let Ok(ready_s) = ready_s {
-                            end[i] = clock.use_gpu(i, ready_s, scenario.gpu_s(call, offer.gpu_s));
+                            let gpu_s = scenario.gpu_s(call, offer.gpu_s);
+                            end[i] = clock.use_gpu(i, ready_s, gpu_s);
+                            if offer.is_exclusive {
+                                guest.excludes_s = end[i] - gpu_s..end[i];
+                            }
                         }
                         if i == 0 {
                             fate = ready_s.map_or_else(Fate::Cpu, |_| Fate::Gpu(offer.gpu_s));
@@ -152,9 +158,8 @@ impl<'a> Replay<'a> {
                 observe(call, fate.unwrap_or_else(|fate| fate));
             }
             if Some(row) == workload.last_rows[thread.process] {
-                let exit_s = self.exit_s(&workload.processes[thread.process]);
                 for (i, guest) in guests[thread.process].iter_mut().enumerate() {
-                    end[i] += guest.leave(exit_s, &scenarios[i]);
+                    end[i] += guest.leave(&scenarios[i]);
                 }
             }
             let traced = Span {

@@ -3,6 +3,7 @@
 use gpu_offload_common::Reason;
 use gpu_offload_common::policy::{Candidate, Level};
 use gpu_offload_common::profile::Model;
+use gpu_offload_common::table::Group;
 use gpu_offload_format::Cut;
 
 use super::Fate;
@@ -16,6 +17,7 @@ struct Price {
     candidate: Candidate,
     /// Whether the trace ended before the call did.
     unfinished: bool,
+    is_exclusive: bool,
 }
 
 /// A row that the GPU could serve.
@@ -28,6 +30,8 @@ pub(super) struct Offer {
     pub gpu_s: f64,
     /// What that saves.
     pub saving_s: f64,
+    /// Whether the back end turns the process's other calls away meanwhile.
+    pub is_exclusive: bool,
 }
 
 impl Prices {
@@ -37,6 +41,7 @@ impl Prices {
             let price = |candidate| Price {
                 candidate,
                 unfinished,
+                is_exclusive: kind.shape.routine.family.row().group == Group::GeneralEigen,
             };
             kind.is_routable()
                 .then(|| Candidate::weigh(model, &kind.shape).map(price))
@@ -51,6 +56,7 @@ impl Prices {
         let Price {
             mut candidate,
             unfinished,
+            is_exclusive,
         } = *price.as_ref().map_err(|&reason| Fate::Cpu(reason))?;
         let (seconds, count) = (f64::from(call.seconds), f64::from(call.count));
         let times = &mut candidate.times;
@@ -68,6 +74,7 @@ impl Prices {
             candidate,
             gpu_s: calls * gpu_s,
             saving_s: calls * (cpu_s - gpu_s),
+            is_exclusive,
         })
     }
 }

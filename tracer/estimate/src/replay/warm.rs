@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_offload_common::policy::Level;
 
-use super::{Prices, Replay};
-use crate::workload::{Process, Workload};
+use super::{Prices, Replay, startup};
+use crate::workload::Workload;
 
 /// For each process and level, the saving on the calls that this level is the first to accept.
 /// The last place is for those that none accepts.
@@ -35,12 +35,6 @@ impl Replay<'_> {
             .map(move |gains| gains[..level.get().into()].iter().sum())
     }
 
-    /// What starting the GPU ahead adds to a process's end: CUDA is torn down, once it has started.
-    pub(super) fn exit_s(&self, process: &Process) -> f64 {
-        let life_s = process.end_s - process.start_s;
-        self.model.exit_s().max(self.model.startup_s() - life_s)
-    }
-
     /// The programs whose processes together gain more than their start-ups cost. One whose forks
     /// would offload is left out, because starting CUDA ahead would shut them out.
     pub(super) fn warm_programs(&self, level: Level) -> BTreeSet<String> {
@@ -51,7 +45,7 @@ impl Replay<'_> {
             *net_s.entry(process.key()).or_default() += match process.facts.forked {
                 true if surplus_s > 0.0 => f64::NEG_INFINITY,
                 false if gain_s > 0.0 => surplus_s,
-                false => -self.exit_s(process),
+                false => -startup::exit_s(&self.model, process),
                 true => 0.0,
             };
         }

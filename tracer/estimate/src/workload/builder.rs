@@ -162,8 +162,29 @@ impl Builder {
             wall_s: watched.seconds,
             ..self.workload
         };
+        leave_out_pauses(&mut workload);
         threads::arrange(&mut workload);
         workload
+    }
+}
+
+/// The tracer pauses a command for each library that it loads, which adds up over a Python
+/// program's imports. That comes off the time before the first call, where nearly all of it lies.
+fn leave_out_pauses(workload: &mut Workload) {
+    let [Trace { summary, .. }] = &workload.traces[..] else {
+        return;
+    };
+    if summary.source != Source::Command || summary.paused_ns >= summary.wall_ns {
+        return;
+    }
+    let resumed_s = workload.start_s + summary.paused_ns as f64 * 1e-9;
+    let starts_s = workload.calls.iter().map(|call| call.start_s);
+    let start_s = starts_s.fold(resumed_s, f64::min).max(workload.start_s);
+    workload.wall_s -= start_s - workload.start_s;
+    workload.start_s = start_s;
+    for process in &mut workload.processes {
+        process.start_s = process.start_s.max(start_s);
+        process.end_s = process.end_s.max(start_s);
     }
 }
 
