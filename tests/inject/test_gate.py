@@ -58,6 +58,13 @@ def test_a_call_that_repays_the_start_is_offloaded_and_the_next_run_is_warmed(gp
 
 
 @pytest.mark.usefixtures("paying")
+def test_openblas_spins_less_only_after_a_yes_and_unless_the_user_has_chosen(gpu):
+    command = ["sh", "-c", f"echo $OPENBLAS_THREAD_TIMEOUT; exec {products()} 200"]
+    choices = [{}, {}, {"OPENBLAS_THREAD_TIMEOUT": "30"}]
+    assert [inject(*command, env=gpu | it).stdout for it in choices] == ["\n", "22\n", "30\n"]
+
+
+@pytest.mark.usefixtures("paying")
 def test_calls_wait_for_the_warm_up_of_a_routine_that_works_partly_on_the_cpu(gpu, home):
     command = ["sh", "-c", f"exec {products()} $STEPS"]
     inject(*command, env=gpu | {"STEPS": "200"})
@@ -67,6 +74,19 @@ def test_calls_wait_for_the_warm_up_of_a_routine_that_works_partly_on_the_cpu(gp
     outcome = inject(*command, env=gpu | {"STEPS": "await 200x60"})
     assert "gpu_busy" not in outcome.reasons("dgemm")
     assert outcome.on_gpu("dgemm") > 0
+
+
+@pytest.mark.parametrize(("processes", "on_gpu"), [(1, 1), (8, 0)])
+def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
+    double, home, processes, on_gpu
+):
+    write_profile(home, cpu_s=3, gpu_s=0.001, startup_s=2)
+    command = ["sh", "-c", f"for _ in $(seq $N); do sleep 1 | {products()} pause 200 & done; wait"]
+    inject(*command, env=double | {"N": "1"})
+    slowly = {"N": str(processes), "GPU_OFFLOAD_DOUBLE_START_MS": "4000"}
+    outcome = inject(*command, env=double | slowly)
+    assert outcome.on_gpu("dgemm") == on_gpu
+    assert outcome.reasons("dgemm").get("start_up", 0) == processes - on_gpu
 
 
 def test_the_gpu_starts_only_once_the_saving_exceeds_the_start_up(gpu, home):

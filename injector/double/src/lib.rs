@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `GPU_OFFLOAD_DOUBLE_FAIL=N[:oom\|:sticky]` | The N-th CUDA call fails; if sticky, all later ones too |
 //! | `GPU_OFFLOAD_DOUBLE_MEMORY=BYTES` | The size of the device's memory |
+//! | `GPU_OFFLOAD_DOUBLE_START_MS=N` | Starting takes so long |
 //! | `GPU_OFFLOAD_DOUBLE_WRONG=1` | Plants a wrong entry in each product and set of eigenvalues |
 //! | `NVIDIA_TF32_OVERRIDE=1` | Rounds 32-bit products, as it can in cuBLAS |
 //!

@@ -62,6 +62,9 @@ impl<'a> Job<'a> {
                 Orders::VARIABLE,
                 serde_json::to_string(&orders).unwrap_or_default(),
             );
+            if !orders.warm.is_empty() {
+                shorten_spinning(&mut command);
+            }
         }
         // The command may change its folder.
         if let Some(Ok(home)) = env::var_os("GPU_OFFLOAD_HOME").map(path::absolute) {
@@ -134,6 +137,15 @@ pub fn shed_shim() -> Result<(), Problem> {
         ),
         "unset LD_PRELOAD",
     ))
+}
+
+/// After a call on the CPU, OpenBLAS's threads spin for 2²⁸ cycles on the cores that a call on the
+/// GPU needs for copying. With 2²², calls in quick succession still find them awake.
+fn shorten_spinning(command: &mut Command) {
+    const VARIABLE: &str = "OPENBLAS_THREAD_TIMEOUT";
+    if env::var_os(VARIABLE).is_none() {
+        command.env(VARIABLE, "22");
+    }
 }
 
 /// Keeps a shim that this process inherited from `command`. Gives whether there was one.

@@ -205,6 +205,9 @@ impl Gpu {
                     }
                 }
             });
+            if let Some(ledger) = process::ledger() {
+                ledger.settled_processes.add(1);
+            }
             lifecycle::watch_exit();
             let (back_end, description) =
                 started?.map_err(|why| process::report_trouble(&why)).ok()?;

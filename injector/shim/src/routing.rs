@@ -67,7 +67,7 @@ impl Routing {
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
-            .map(|began| state.starting_s - began.elapsed().as_secs_f64());
+            .map(|began| state.starting_s * crowding() - began.elapsed().as_secs_f64());
         if decision.route == Route::Gpu
             && still_starting_s.is_some_and(|wait_s| wait_s > decision.cpu_s - decision.gpu_s)
         {
@@ -120,6 +120,15 @@ impl Routing {
                 .unwrap_or_else(PoisonError::into_inner),
         )
     }
+}
+
+/// How much the run's other processes slow this one's start of the GPU.
+fn crowding() -> f64 {
+    let starting = process::ledger().map_or(1, |ledger| {
+        let settled = ledger.settled_processes.get();
+        ledger.gpu_processes.get().saturating_sub(settled)
+    });
+    Model::crowding(starting as usize)
 }
 
 impl State {

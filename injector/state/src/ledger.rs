@@ -15,6 +15,8 @@ pub struct Ledger {
     pub start_up_wait_ns: Count,
     /// How many processes have set about starting a GPU.
     pub gpu_processes: Count,
+    /// How many of them have started it, or have failed to.
+    pub settled_processes: Count,
     /// When a call on the GPU last ended, in nanoseconds since 1970.
     pub gpu_used_ns: Count,
     /// The first thing that the back end complained of.
