@@ -61,6 +61,7 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
 
     let Startup { whole_s, exit_s } = startup::measure(backend)?;
     let (gpu, description) = startup::start(backend, &Settings::default())?;
+    startup::load_common_kernels(gpu);
     let library = CpuLibrary::open(&files)?;
     let mut profile = Profile {
         format_version: Profile::VERSION,

@@ -61,9 +61,19 @@ pub struct Plan {
 impl Plan {
     /// A plan for the routines that the CPU library `has`, keeping what `earlier` has measured.
     pub fn new(has: impl Fn(Routine) -> bool, earlier: Vec<Curve>) -> Self {
-        let (present, missing): (Vec<_>, _) = Routine::all()
+        let (mut present, missing): (Vec<_>, _) = Routine::all()
             .filter(|r| r.is_offloaded())
             .partition(|&r| has(r));
+        // The first routine to need a kernel is charged for loading it, so those go first that
+        // programs most often call first. `gelsd` is built on several of them.
+        present.sort_by_key(|routine| {
+            let Routine { family, precision } = *routine;
+            (
+                precision != Precision::D,
+                !is_everyday(family),
+                family == Family::Gelsd,
+            )
+        });
         let jobs = present
             .into_iter()
             .flat_map(|routine| [(routine, true), (routine, false)]);
@@ -200,7 +210,6 @@ impl Entry {
 /// GPU's times at those orders are all latency, and say nothing of larger ones. The CPU's matter
 /// less, since a trace or the first call of a run gives the true one.
 fn weight(task: &Task) -> f64 {
-    use Family::*;
     let routine = task.shape.routine;
     let (side, needed) = match task.side {
         Side::Gpu => (4.0, 2000),
@@ -209,28 +218,24 @@ fn weight(task: &Task) -> f64 {
     if task.shape.n <= needed {
         return side * 24.0;
     }
-    let everyday = matches!(
-        routine.family,
-        Gemm | Syrk
-            | Gesv
-            | Getrf
-            | Getrs
-            | Potrf
-            | Potrs
-            | Geqrf
-            | Orgqr
-            | Gelsd
-            | Syevd
-            | Syevr
-            | Gesdd
-            | Geev
-    );
     let precision = match routine.precision {
         Precision::D => 6.0,
         Precision::S | Precision::Z => 2.0,
         Precision::C => 1.0,
     };
-    side * precision * if everyday { 4.0 } else { 1.0 }
+    side * precision
+        * if is_everyday(routine.family) {
+            4.0
+        } else {
+            1.0
+        }
+}
+
+/// Whether NumPy and SciPy call it for their usual operations.
+fn is_everyday(family: Family) -> bool {
+    use Family::*;
+    let solvers = [Gesv, Getrf, Getrs, Potrf, Potrs, Geqrf, Orgqr, Gelsd];
+    solvers.contains(&family) || [Gemm, Syrk, Syevd, Syevr, Gesdd, Geev].contains(&family)
 }
 
 /// To three digits, which is more than a timing is good for.
@@ -281,6 +286,22 @@ mod tests {
                 points >= 4
             });
         }
+    }
+
+    #[test]
+    fn shared_kernels_are_charged_to_the_routines_that_programs_call_most() {
+        let mut plan = Plan::new(|_| true, Vec::new());
+        let mut order = Vec::new();
+        while let Some(task) = plan.next(0.0) {
+            order.extend((task.side == Side::Gpu).then(|| task.shape.routine.to_string()));
+            plan.record(&task, None);
+        }
+        let place = |name| order.iter().position(|it| it == name).unwrap();
+        assert!(
+            ["dsyevd", "dgesdd", "dgelsd", "dsygvd", "sgemm"]
+                .map(place)
+                .is_sorted()
+        );
     }
 
     #[test]

@@ -29,7 +29,15 @@ pub fn start(
     }
 }
 
-/// The life of a process that starts the GPU, loads cuSOLVER and ends.
+/// Loads what nearly every routine needs of cuSOLVER and cuBLAS, which counts as start-up.
+pub fn load_common_kernels(gpu: &Interface) {
+    for family in [Family::Potrf, Family::Gemm] {
+        let precision = Precision::D;
+        (gpu.warm)(Routine { family, precision }, false);
+    }
+}
+
+/// The life of a process that starts the GPU, loads the common kernels and ends.
 pub struct Startup {
     pub whole_s: f64,
     /// The part that goes to tearing CUDA down.
@@ -61,11 +69,7 @@ fn live(backend: &Path) -> io::Result<Startup> {
     if child == 0 {
         // If starting fails, the parent meets the same failure and reports it.
         if let Ok((gpu, _)) = start(backend, &Settings::default()) {
-            let routine = Routine {
-                family: Family::Potrf,
-                precision: Precision::D,
-            };
-            (gpu.warm)(routine, false);
+            load_common_kernels(gpu);
             let _ = writer.write_all(&began.elapsed().as_secs_f64().to_ne_bytes());
         }
         std::process::exit(0);
