@@ -14,17 +14,21 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from support import PROGRAMS, binary, run
+from support import PROGRAMS, binary, compile_program, run
 
 GAINING = (
     *("pca", "gaussian_process", "least_squares", "self_consistent_field", "frequency_sweep"),
-    *("orthogonalise", "markov_chain", "linear_stability", "sample"),
+    *("orthogonalise", "markov_chain", "kalman_filter", "matrix_completion", "band_structure"),
+    *("bootstrap", "sign_function", "linear_stability", "sample"),
 )
+# A rule of the model was designed with their times in view, or those of programs much like them.
+IN_VIEW = ("pca", "least_squares", "linear_stability", "sample")
 NOT_GAINING = ("k_means", "data_frame", "fourier")
 INJECT = (binary("gpu-offload-inject"), "run")
 
@@ -32,6 +36,9 @@ INJECT = (binary("gpu-offload-inject"), "run")
 def command(name: str, scale: float) -> list[str | Path]:
     if name == "sample":
         return [sys.executable, PROGRAMS / "sample.py", str(int(6000 * scale))]
+    if name == "sign_function":
+        program = compile_program(PROGRAMS / "sign_function.c", "-l:libopenblas.so.0", "-lm")
+        return [program, str(int(5000 * scale))]
     return [sys.executable, PROGRAMS / "workloads.py", name, str(scale)]
 
 
@@ -41,39 +48,66 @@ def timed(*words: str | Path, **env: str) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
-def estimated(program: list[str | Path], trace: str) -> Any:
-    run(binary("gpu-offload-trace"), "-o", trace, "--", *program)
-    return json.loads(run(binary("gpu-offload"), "estimate", "--json", trace).stdout)
+@dataclass
+class Measurement:
+    """One program's times. The estimate is the one with the median prediction."""
+
+    cpu_s: float
+    gpu_s: float
+    estimate: Any
+    difference: float | None
+
+    @property
+    def error(self) -> float:
+        return float(self.estimate["predicted_wall_s"] / self.gpu_s - 1)
+
+    def cells(self) -> list[str]:
+        estimate, ends = self.estimate, self.estimate["predicted_range"]
+        return [
+            f"{self.cpu_s:.1f}",
+            f"{self.gpu_s:.2f}",
+            f"{self.cpu_s / self.gpu_s:.1f}",
+            f"{1 / (1 - estimate['offloadable_s'] / estimate['wall_s']):.1f}",
+            f"{estimate['predicted_wall_s']:.2f} ({ends['low_s']:.2f} to {ends['high_s']:.2f})",
+            f"{self.error:+.0%}",
+            "" if self.difference is None else f"{self.difference:.0e}",
+            "yes" if estimate["pays"] else "no",
+        ]
+
+
+def measure(name: str, scale: float, runs: int, traces: Path) -> Measurement:
+    """Traces and offloaded runs take turns, since a shared machine's speed drifts."""
+    program, estimates, times = command(name, scale), [], []
+    cpu_s, plain = timed(*program)
+    for file in (traces / f"{name}-{number}" for number in range(runs)):
+        run(binary("gpu-offload-trace"), "-o", f"{file}.parquet", "--", *program)
+        estimate = run(binary("gpu-offload"), "estimate", "--json", f"{file}.parquet")
+        estimates.append(json.loads(estimate.stdout))
+        seconds, offloaded = timed(*INJECT, f"--report={file}.json", *program)
+        times.append(seconds)
+    return Measurement(
+        cpu_s,
+        statistics.median(times),
+        sorted(estimates, key=lambda it: it["predicted_wall_s"])[runs // 2],
+        None if name == "sample" else abs(float(offloaded) / float(plain) - 1),
+    )
 
 
 def gaining(names: list[str], scale: float, runs: int, traces: Path) -> None:
-    print("| program | CPU, s | run, s | speed-up | ceiling | predicted, s | error | difference |")
-    print("|---" * 8 + "|")
-    speedups, errors = [], []
+    columns = "CPU, s | run, s | speed-up | ceiling | predicted, s | error | difference | pays"
+    print(f"| program | {columns} |\n" + "|---" * 9 + "|")
+    results = {}
     for name in names:
-        files = [traces / f"{name}-{number}" for number in range(runs)]
-        estimates = [estimated(command(name, scale), f"{file}.parquet") for file in files]
-        estimate = sorted(estimates, key=lambda it: it["predicted_wall_s"])[runs // 2]
-        cpu, plain = timed(*command(name, scale))
-        results = [timed(*INJECT, f"--report={file}.json", *command(name, scale)) for file in files]
-        gpu = statistics.median(seconds for seconds, _ in results)
-        speedups.append(cpu / gpu)
-        errors.append(estimate["predicted_wall_s"] / gpu - 1)
-        ceiling = 1 / (1 - estimate["offloadable_s"] / estimate["wall_s"])
-        difference = (
-            "" if name == "sample" else f"{abs(float(results[0][1]) / float(plain) - 1):.0e}"
-        )
-        print(
-            f"| {name} | {cpu:.1f} | {gpu:.2f} | {speedups[-1]:.1f} | {ceiling:.1f} "
-            f"| {estimate['predicted_wall_s']:.2f} | {errors[-1]:+.0%} | {difference} |",
-            flush=True,
-        )
-    if tuple(names[:6]) == GAINING[:6]:
-        print(f"\nGeometric mean of the first six: {statistics.geometric_mean(speedups[:6]):.1f}.")
-    sizes = [abs(error) for error in errors]
-    print(
-        f"Error of the prediction: median {statistics.median(sizes):.0%}, worst {max(sizes):.0%}."
-    )
+        results[name] = measure(name, scale, runs, traces)
+        print("|", " | ".join([name, *results[name].cells()]), "|", flush=True)
+    print()
+    if results.keys() >= set(GAINING[:6]):
+        speedups = (results[name].cpu_s / results[name].gpu_s for name in GAINING[:6])
+        print(f"Geometric mean of the first six: {statistics.geometric_mean(speedups):.1f}.")
+    for label, left_out in (("all programs", ()), ("those that shaped no rule", IN_VIEW)):
+        if sizes := [abs(it.error) for name, it in results.items() if name not in left_out]:
+            print(f"Error over {label}: median {statistics.median(sizes):.1%},", end=" ")
+            print(f"worst {max(sizes):.1%}.")
 
 
 def not_gaining(scale: float, runs: int) -> None:

@@ -1,6 +1,6 @@
 """Whole programs on synthetic data: workloads.py NAME [SCALE]. Each prints one number to compare.
 
-At scale 1 the first eight take 10 to 30 s on 16 cores. The last three have nothing to gain.
+At scale 1 they take 5 to 30 s on 16 cores, but for the last three, which have nothing to gain.
 """
 
 import sys
@@ -109,6 +109,72 @@ def linear_stability() -> float:
         slowest = rates.real.argmax()
         total += rates[slowest].real + (np.abs(modes[:, slowest]) ** 4).sum()
     return float(total)
+
+
+def kalman_filter() -> float:
+    """Hundreds of middling products and solves, with matrix-vector products between them."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    n, m = size(2000), size(1000)
+    motion, sensor = (rng.standard_normal((rows, n)) * 0.9 / n**0.5 for rows in (n, m))
+    state, covariance = np.zeros(n), np.eye(n)
+    for reading in rng.standard_normal((50, m)):
+        state, covariance = motion @ state, motion @ covariance @ motion.T
+        covariance[np.diag_indices(n)] += 0.1
+        cross = sensor @ covariance
+        gain = cho_solve(cho_factor(cross @ sensor.T + np.eye(m)), cross).T
+        state += gain @ (reading - sensor @ state)
+        covariance -= gain @ cross
+    return float(np.linalg.norm(state))
+
+
+def matrix_completion() -> float:
+    """Fills in a float32 table of low rank by shrinking its singular values."""
+    from scipy.linalg import svd
+
+    left, right = (rng.standard_normal((size(n), 20), np.float32) for n in (4000, 2500))
+    table = left @ right.T
+    known, guess = rng.random(table.shape) < 0.5, np.zeros_like(table)
+    for _ in range(5):
+        u, values, vt = svd(np.where(known, table, guess), full_matrices=False)
+        guess = (u * np.maximum(values - values[0] / 10, 0)) @ vt
+    return float(np.square(guess - table, dtype=float).mean())
+
+
+def band_structure() -> float:
+    """The lowest band of a disordered lattice, by 16 threads that each use one core."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from threadpoolctl import threadpool_limits
+
+    n = size(1400)
+    cell, hopping = rng.standard_normal((2, n, n)) / n**0.5
+
+    def lowest(phase: float) -> float:
+        # Only the lower triangle is read.
+        return float(np.linalg.eigvalsh(cell + np.exp(1j * phase) * hopping)[0])
+
+    with threadpool_limits(1), ThreadPoolExecutor(16) as pool:
+        return sum(pool.map(lowest, np.linspace(0, np.pi, 64)))
+
+
+def resampled_component(seed: int) -> float:
+    from threadpoolctl import threadpool_limits
+
+    table = np.random.default_rng(0).random((size(5000), size(2500)))
+    table = table[np.random.default_rng(seed).integers(len(table), size=len(table))]
+    with threadpool_limits(4):
+        _, vectors = np.linalg.eigh(np.cov(table, rowvar=False))
+    return float(np.abs(vectors[:, -1]).max())
+
+
+def bootstrap() -> float:
+    """How a principal component varies between resamples, by four processes of four threads."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    with ProcessPoolExecutor(4, get_context("spawn")) as pool:
+        return float(np.mean(list(pool.map(resampled_component, range(12)))))
 
 
 def k_means() -> float:
