@@ -27,7 +27,7 @@ GAINING = (
     *("orthogonalise", "markov_chain", "kalman_filter", "matrix_completion", "band_structure"),
     *("bootstrap", "sign_function", "linear_stability", "sample"),
 )
-# A rule of the model was designed with their times in view, or those of programs much like them.
+# A rule of the model was designed with their times in view.
 IN_VIEW = ("pca", "least_squares", "linear_stability", "sample")
 NOT_GAINING = ("k_means", "data_frame", "fourier")
 INJECT = (binary("gpu-offload-inject"), "run")
@@ -104,7 +104,7 @@ def gaining(names: list[str], scale: float, runs: int, traces: Path) -> None:
     if results.keys() >= set(GAINING[:6]):
         speedups = (results[name].cpu_s / results[name].gpu_s for name in GAINING[:6])
         print(f"Geometric mean of the first six: {statistics.geometric_mean(speedups):.1f}.")
-    for label, left_out in (("all programs", ()), ("those that shaped no rule", IN_VIEW)):
+    for label, left_out in (("all programs", ()), ("those whose times shaped no rule", IN_VIEW)):
         if sizes := [abs(it.error) for name, it in results.items() if name not in left_out]:
             print(f"Error over {label}: median {statistics.median(sizes):.1%},", end=" ")
             print(f"worst {max(sizes):.1%}.")

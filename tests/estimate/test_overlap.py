@@ -3,7 +3,16 @@
 import pytest
 from pytest import approx
 
-from estimate.synthetic import GPU_S, STARTUP_S, call, estimate, process, write_profile, write_trace
+from estimate.synthetic import (
+    GPU_S,
+    STARTUP_S,
+    add_footer,
+    call,
+    estimate,
+    process,
+    write_profile,
+    write_trace,
+)
 
 
 def test_simultaneous_calls_count_once_and_queue_for_the_gpu():
@@ -32,13 +41,20 @@ def test_processes_in_turn_add_their_savings_and_each_starts_the_gpu():
     assert result["predicted_wall_s"] == approx(3 * (1 + STARTUP_S + GPU_S))
 
 
+@pytest.mark.parametrize("forked", [False, True])
 @pytest.mark.parametrize("workers", [1, 2, 6])
-def test_processes_that_start_and_end_together_take_turns_in_the_driver(workers):
-    rows = [call(0, 20, pid=10 + i) for i in range(workers)]
+def test_processes_that_start_and_end_together_take_turns_in_the_driver(workers, forked):
+    rows = [call(0, 20, pid=10 + i, forked=forked) for i in range(workers)]
     result = estimate(write_trace(rows, wall=20), gpu=write_profile(exit_s=0.25))
     cost_s = STARTUP_S * (1 + 0.4 * (workers - 1))
     assert result["startup_s"] == approx(cost_s)
     assert result["predicted_wall_s"] == approx(cost_s + workers * GPU_S)
+
+
+def test_processes_that_were_running_already_are_no_crowd():
+    trace = write_trace([call(0, 5, pid=10 + i) for i in range(8)], wall=5)
+    result = estimate(add_footer(trace, 5, source="attach", processes=[]))
+    assert result["predicted_wall_s"] == approx(STARTUP_S + 8 * GPU_S)
 
 
 @pytest.mark.parametrize(("pid", "route"), [(100, "gpu_busy"), (101, "gpu")])

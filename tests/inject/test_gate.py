@@ -89,6 +89,13 @@ def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
     assert outcome.reasons("dgemm").get("start_up", 0) == processes - on_gpu
 
 
+@pytest.mark.parametrize(("processes", "pays"), [(1, True), (4, False)])
+def test_a_gain_must_repay_the_start_of_all_that_start_together(double, home, processes, pays):
+    write_profile(home, cpu_s=8, gpu_s=0.001, startup_s=5)
+    inject("sh", "-c", f"{products()} 200 & " * processes + "wait", env=double)
+    assert stored(home)[1]["pays"] is pays
+
+
 def test_the_gpu_starts_only_once_the_saving_exceeds_the_start_up(gpu, home):
     write_profile(home, cpu_s=0.05, gpu_s=0.001, startup_s=0.12)
     slow = products(str(stand_in("-DSLEEP_MS=50")))

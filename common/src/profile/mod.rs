@@ -1,6 +1,7 @@
 //! A machine's measured CPU and GPU timings, and the predictions that follow from them.
 
 mod builtin;
+mod crowd;
 mod derived;
 mod machine;
 mod model;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use crowd::Crowd;
 pub use machine::{LibraryFile, Machine};
 pub use model::{Model, Prediction};
 

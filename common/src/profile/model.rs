@@ -86,14 +86,6 @@ impl Model {
         self.startup_s - self.exit_s
     }
 
-    /// How many times as long starting or exiting takes when so many processes do it at once.
-    pub fn crowding(processes: usize) -> f64 {
-        /// The share for which they take turns in the driver. Four and eight processes on an H100
-        /// gave 0.3 to 0.45.
-        const IN_TURN: f64 = 0.4;
-        1.0 + IN_TURN * processes.saturating_sub(1) as f64
-    }
-
     /// Whether the GPU has room for a call. Level-3 calls are tiled, and so always fit.
     pub fn fits(&self, shape: &Shape) -> bool {
         /// Solvers need workspaces of up to about three times their operands.

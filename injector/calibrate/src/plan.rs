@@ -31,6 +31,19 @@ pub struct Task {
     cost_s: f64,
 }
 
+impl Task {
+    /// Whether it loads kernels for a routine that programs often call first. Those keep their place
+    /// in the plan, since the first routine to need a kernel is charged for loading it.
+    fn is_leading(&self) -> bool {
+        let Shape { routine, n, .. } = self.shape;
+        self.side == Side::Gpu && n <= LOADS_KERNELS_UP_TO && leads(routine)
+    }
+}
+
+fn leads(routine: Routine) -> bool {
+    routine.precision == Precision::D && is_everyday(routine.family)
+}
+
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = if self.side == Side::Cpu { "CPU" } else { "GPU" };
@@ -64,16 +77,8 @@ impl Plan {
         let (mut present, missing): (Vec<_>, _) = Routine::all()
             .filter(|r| r.is_offloaded())
             .partition(|&r| has(r));
-        // The first routine to need a kernel is charged for loading it, so those go first that
-        // programs most often call first. `gelsd` is built on several of them.
-        present.sort_by_key(|routine| {
-            let Routine { family, precision } = *routine;
-            (
-                precision != Precision::D,
-                !is_everyday(family),
-                family == Family::Gelsd,
-            )
-        });
+        // `gelsd` is built on several of the others.
+        present.sort_by_key(|&routine| (!leads(routine), routine.family == Family::Gelsd));
         let jobs = present
             .into_iter()
             .flat_map(|routine| [(routine, true), (routine, false)]);
@@ -110,7 +115,8 @@ impl Plan {
             });
         // Going from the CPU to the GPU means waiting for the library's threads to stop spinning.
         let change = |task: &Task| if task.side == self.side { 1.0 } else { 2.0 };
-        let rank = |task: &Task| change(task) * (task.cost_s + 1e-9) / weight(task);
+        let cost_s = |task: &Task| if task.is_leading() { 0.0 } else { task.cost_s };
+        let rank = |task: &Task| change(task) * (cost_s(task) + 1e-9) / weight(task);
         tasks
             .flatten()
             .filter(|task| task.cost_s <= left_s)
@@ -247,9 +253,9 @@ fn rounded(seconds: f64) -> f64 {
 mod tests {
     use super::*;
 
-    /// Runs a plan on a synthetic machine for `budget_s`.
-    fn simulate(plan: &mut Plan, mut budget_s: f64) -> usize {
-        let mut tasks = 0;
+    /// Runs a plan on a synthetic machine for `budget_s`, and names its tasks.
+    fn simulate(plan: &mut Plan, mut budget_s: f64) -> Vec<String> {
+        let mut tasks = Vec::new();
         while let Some(task) = plan.next(budget_s.max(0.0)) {
             let best_s = task.shape.ops() / if task.side == Side::Cpu { 1e11 } else { 1e12 };
             plan.record(
@@ -260,7 +266,7 @@ mod tests {
                 }),
             );
             budget_s -= task.cost_s;
-            tasks += 1;
+            tasks.push(task.to_string());
         }
         tasks
     }
@@ -291,29 +297,30 @@ mod tests {
     #[test]
     fn shared_kernels_are_charged_to_the_routines_that_programs_call_most() {
         let mut plan = Plan::new(|_| true, Vec::new());
-        let mut order = Vec::new();
-        while let Some(task) = plan.next(0.0) {
-            order.extend((task.side == Side::Gpu).then(|| task.shape.routine.to_string()));
-            plan.record(&task, None);
+        let order = simulate(&mut plan, 60.0);
+        for n in [ORDERS[0], LOADS_KERNELS_UP_TO] {
+            let place = |name| {
+                let wanted = format!("{name} at n = {n} on the GPU");
+                order.iter().position(|task| *task == wanted).unwrap()
+            };
+            assert!(
+                ["dsyevd", "dgesdd", "dgelsd", "sgemm"]
+                    .map(place)
+                    .is_sorted()
+            );
         }
-        let place = |name| order.iter().position(|it| it == name).unwrap();
-        assert!(
-            ["dsyevd", "dgesdd", "dgelsd", "dsygvd", "sgemm"]
-                .map(place)
-                .is_sorted()
-        );
     }
 
     #[test]
     fn a_resumed_plan_measures_nothing_again() {
         let only_gemm = |routine: Routine| routine.family == Family::Gemm;
         let mut whole = Plan::new(only_gemm, Vec::new());
-        let all = simulate(&mut whole, f64::INFINITY);
+        let all = simulate(&mut whole, f64::INFINITY).len();
         let mut first = Plan::new(only_gemm, Vec::new());
-        let before = simulate(&mut first, 1.0);
+        let before = simulate(&mut first, 1.0).len();
         let mut second = Plan::new(only_gemm, first.curves());
         assert!(before < all);
-        assert_eq!(before + simulate(&mut second, f64::INFINITY), all);
+        assert_eq!(before + simulate(&mut second, f64::INFINITY).len(), all);
         assert_eq!(second.curves(), whole.curves());
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_offload_common::command::Identity;
-use gpu_offload_common::profile::Profile;
+use gpu_offload_common::profile::{Crowd, Profile};
 use gpu_offload_common::verdict::{Kernel, Verdict};
 use gpu_offload_common::{Reason, Routine};
 use gpu_offload_state::{Ledger, Process};
@@ -29,15 +29,18 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
     if ledger.loaded.get() == 0 || met(Reason::NoGpu) {
         return None;
     }
-    let (processes, startup_s) = (ledger.processes.entries(), profile.startup_s);
-    let best_s = processes
+    let processes = with_startups_s(ledger.processes.entries(), profile);
+    let figures = processes
         .iter()
-        .map(|process| process.saving_s.get())
-        .fold(0.0, f64::max);
+        .map(|&(process, startup_s)| (process.saving_s.get(), startup_s));
+    let (best_s, startup_s) = figures
+        .filter(|&(saving_s, _)| saving_s > 0.0)
+        .max_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)))
+        .unwrap_or((0.0, profile.startup_s));
     let reason = format!("A GPU that takes {startup_s:.2} s to start would save {best_s:.2} s.");
     // Forked children that found CUDA started ahead by their parent have not shown what they gain.
     if best_s > startup_s || met(Reason::Forked) {
-        let verdict = Verdict::new(true, reason, to_warm(processes, startup_s), profile);
+        let verdict = Verdict::new(true, reason, to_warm(&processes), profile);
         return Some(Verdict {
             kernels: kernels(ledger),
             ..verdict
@@ -49,10 +52,26 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
     (succeeded && !interactive).then(|| Verdict::new(false, reason, Vec::new(), profile))
 }
 
+/// Each process, and what start-up costs it among those that would start the GPU at the same time.
+fn with_startups_s<'a>(processes: &'a [Process], profile: &Profile) -> Vec<(&'a Process, f64)> {
+    let start_s = |process: &Process| process.start_ns.get() as f64 * 1e-9;
+    let users = processes
+        .iter()
+        .filter(|process| process.saving_s.get() > profile.startup_s);
+    let crowd = Crowd::new(users.map(start_s), profile.startup_s - profile.exit_s);
+    let priced = |process| {
+        (
+            process,
+            profile.startup_s * crowd.slowdown_at(start_s(process)),
+        )
+    };
+    processes.iter().map(priced).collect()
+}
+
 /// The programs whose processes together repay their start-ups, and leave no work to forks.
-fn to_warm(processes: &[Process], startup_s: f64) -> Vec<String> {
+fn to_warm(processes: &[(&Process, f64)]) -> Vec<String> {
     let mut balances_s = BTreeMap::new();
-    for process in processes {
+    for &(process, startup_s) in processes {
         let saving_s = process.saving_s.get();
         *balances_s
             .entry(process.identity().program_key().to_owned())

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::policy::Route;
-use gpu_offload_common::profile::{Model, Profile};
+use gpu_offload_common::profile::{Crowd, Model, Profile};
 use gpu_offload_common::{Reason, Shape, store};
 use gpu_offload_learn::{Corrections, Learner, Plan, Side};
 use gpu_offload_state::Mode;
@@ -122,13 +122,14 @@ impl Routing {
     }
 }
 
-/// How much the run's other processes slow this one's start of the GPU.
+/// How much the run's other processes slow this one's start of the GPU. One that died while
+/// starting still counts, which only keeps calls on the CPU until the GPU is ready.
 fn crowding() -> f64 {
     let starting = process::ledger().map_or(1, |ledger| {
         let settled = ledger.settled_processes.get();
         ledger.gpu_processes.get().saturating_sub(settled)
     });
-    Model::crowding(starting as usize)
+    Crowd::slowdown(starting as usize)
 }
 
 impl State {

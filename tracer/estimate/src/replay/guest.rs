@@ -10,7 +10,7 @@ use gpu_offload_common::profile::Model;
 use super::Scenario;
 use super::clock::later;
 use super::price::Offer;
-use super::startup::Ahead;
+use super::startup::Startup;
 use crate::workload::Call;
 
 pub(super) struct Guest {
@@ -22,22 +22,20 @@ pub(super) struct Guest {
     pub waited_s: f64,
     /// In predicted time, when its latest call ran that keeps its other threads off the GPU.
     pub excludes_s: Range<f64>,
-    /// If the GPU is not started ahead, the router charges for start-up.
-    ahead: Option<Ahead>,
+    startup: Startup,
     /// In predicted time, when the GPU has started, and has loaded the kernels needed so far.
     ready_s: Option<(f64, f64)>,
 }
 
 impl Guest {
-    /// A process that starts the GPU in the background, if `ahead` is given.
-    pub fn new(ahead: Option<Ahead>) -> Self {
+    pub fn new(startup: Startup) -> Self {
         Self {
             router: None,
-            started_s: ahead.map(|ahead| ahead.from_s),
+            started_s: startup.ahead_from_s,
             offloads: false,
             waited_s: 0.0,
             excludes_s: 0.0..0.0,
-            ahead,
+            startup,
             ready_s: None,
         }
     }
@@ -59,7 +57,7 @@ impl Guest {
         }
         let router = self.router.get_or_insert_with(|| {
             let mut router = Router::new(Arc::clone(model), scenario.level);
-            if self.ahead.is_some() {
+            if self.startup.ahead_from_s.is_some() {
                 router.mark_started();
             }
             router
@@ -76,17 +74,17 @@ impl Guest {
             }
             _ => {
                 let gain_s = f64::from(call.seconds) - offer.gpu_s;
-                let startup_s = self.ahead.map_or(0.0, |ahead| ahead.starting_s);
-                let costs_s = [startup_s, decision.once_s].map(|s| s * scenario.gpu_factor);
+                let costs_s = [self.startup.starting_s, decision.once_s];
+                let costs_s = costs_s.map(|s| s * scenario.gpu_factor);
                 self.wait(scenario, call.start_s, arrival_s, gain_s, costs_s)
             }
         }
     }
 
     /// How much longer the process takes to end. One that was started ahead has CUDA to tear down
-    /// even if it never used it; for the others, the router has charged that with the start.
+    /// even if it never used it.
     pub fn leave(&mut self, scenario: &Scenario) -> f64 {
-        let exit_s = self.ahead.map_or(0.0, |ahead| ahead.exit_s) * scenario.gpu_factor;
+        let exit_s = self.started_s.map_or(0.0, |_| self.startup.exit_s) * scenario.gpu_factor;
         self.waited_s += exit_s;
         exit_s
     }
@@ -101,7 +99,7 @@ impl Guest {
         gain_s: f64,
         [startup_s, once_s]: [f64; 2],
     ) -> Result<f64, Reason> {
-        let in_background = self.ahead.is_some() && scenario.startup_overlaps;
+        let in_background = self.startup.ahead_from_s.is_some() && scenario.startup_overlaps;
         let head_start_s = traced_s - *self.started_s.get_or_insert(traced_s);
         let (started_s, loaded_s) = self.ready_s.get_or_insert_with(|| {
             let began_s = if in_background {

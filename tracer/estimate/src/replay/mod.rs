@@ -14,7 +14,7 @@ use gpu_offload_common::Reason;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Model, Profile};
 
-use crate::workload::{Call, Process, Workload};
+use crate::workload::{Call, Workload};
 use clock::{Clock, Span, later};
 use guest::Guest;
 use price::Prices;
@@ -102,11 +102,9 @@ impl<'a> Replay<'a> {
     ) -> [Outcome; N] {
         let workload = self.workload;
         let mut warm = scenarios.map(|scenario| self.warm_programs(scenario.level));
-        let ahead = warm.each_ref().map(|warm| {
-            let is_warmed = |it: &Process| !it.facts.forked && warm.contains(it.key());
-            startup::plan(workload, &self.model, is_warmed)
-        });
-        let guests = (0..workload.processes.len()).map(|at| from_fn(|i| Guest::new(ahead[i][at])));
+        let startups: [_; N] = from_fn(|i| self.startups(scenarios[i].level, &warm[i]));
+        let places = 0..workload.processes.len();
+        let guests = places.map(|place| from_fn(|i| Guest::new(startups[i][place])));
         let mut guests: Vec<[Guest; N]> = guests.collect();
         let mut clock = Clock::<N>::new(workload.threads.len(), workload.start_s);
         // Looking at every other thread after every gap would be slow, and tiny gaps hide no wait.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_offload_common::policy::Level;
 
-use super::{Prices, Replay, startup};
+use super::{Prices, Replay};
 use crate::workload::Workload;
 
 /// For each process and level, the saving on the calls that this level is the first to accept.
@@ -45,7 +45,7 @@ impl Replay<'_> {
             *net_s.entry(process.key()).or_default() += match process.facts.forked {
                 true if surplus_s > 0.0 => f64::NEG_INFINITY,
                 false if gain_s > 0.0 => surplus_s,
-                false => -startup::exit_s(&self.model, process),
+                false => -self.exit_s(process),
                 true => 0.0,
             };
         }
