@@ -3,6 +3,7 @@
 Run it as root, after `gpu-offload calibrate`. The CPU's time is that of an untraced run. Times are
 of whole processes: the launcher, the GPU's start-up and the exit are in them. The prediction and
 the offloaded time are medians of as many runs, since a program's own work varies between them.
+With three runs, a program takes about five times its time on the CPU.
 
     gpu_programs.py [--only NAME ...] [--scale 1] [--runs 3] [--traces DIR]
     gpu_programs.py --nothing-to-gain [--runs 15]
@@ -22,13 +23,19 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import PROGRAMS, binary, compile_program, run
 
-GAINING = (
-    *("pca", "gaussian_process", "least_squares", "self_consistent_field", "frequency_sweep"),
-    *("orthogonalise", "markov_chain", "kalman_filter", "matrix_completion", "band_structure"),
-    *("bootstrap", "sign_function", "linear_stability", "sample"),
+# The tests of the model come first, in case time runs out.
+UNSEEN = (
+    *("kalman_filter", "matrix_completion", "band_structure", "bootstrap", "sign_function"),
+    *("markov_chain", "orthogonalise", "frequency_sweep", "self_consistent_field"),
+    "gaussian_process",
 )
 # A rule of the model was designed with their times in view.
-IN_VIEW = ("pca", "least_squares", "linear_stability", "sample")
+IN_VIEW = ("sample", "linear_stability", "pca", "least_squares")
+GAINING = UNSEEN + IN_VIEW
+AVERAGED = (
+    *("pca", "gaussian_process", "least_squares", "self_consistent_field", "frequency_sweep"),
+    "orthogonalise",
+)
 NOT_GAINING = ("k_means", "data_frame", "fourier")
 INJECT = (binary("gpu-offload-inject"), "run")
 
@@ -101,9 +108,10 @@ def gaining(names: list[str], scale: float, runs: int, traces: Path) -> None:
         results[name] = measure(name, scale, runs, traces)
         print("|", " | ".join([name, *results[name].cells()]), "|", flush=True)
     print()
-    if results.keys() >= set(GAINING[:6]):
-        speedups = (results[name].cpu_s / results[name].gpu_s for name in GAINING[:6])
-        print(f"Geometric mean of the first six: {statistics.geometric_mean(speedups):.1f}.")
+    if results.keys() >= set(AVERAGED):
+        speedups = (results[name].cpu_s / results[name].gpu_s for name in AVERAGED)
+        mean = statistics.geometric_mean(speedups)
+        print(f"Geometric mean of {', '.join(AVERAGED)}: {mean:.1f}.")
     for label, left_out in (("all programs", ()), ("those whose times shaped no rule", IN_VIEW)):
         if sizes := [abs(it.error) for name, it in results.items() if name not in left_out]:
             print(f"Error over {label}: median {statistics.median(sizes):.1%},", end=" ")

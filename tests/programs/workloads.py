@@ -1,6 +1,6 @@
 """Whole programs on synthetic data: workloads.py NAME [SCALE]. Each prints one number to compare.
 
-At scale 1 they take 5 to 30 s on 16 cores, but for the last three, which have nothing to gain.
+At scale 1 they take up to a minute on 16 cores. The last three have nothing to gain.
 """
 
 import sys

@@ -63,6 +63,8 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     let (gpu, description) = startup::start(backend, &Settings::default())?;
     startup::load_common_kernels(gpu);
     let library = CpuLibrary::open(&files)?;
+    // Its threads spin after it is loaded too.
+    quiet::await_own_threads();
     let mut profile = Profile {
         format_version: Profile::VERSION,
         name: args.name.clone(),
@@ -119,6 +121,10 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     }
     bar.finish_and_clear();
 
+    // Every oblong call is priced by this figure, so it must not rest on one moment.
+    quiet::await_own_threads();
+    let again = timing::link_speed(gpu).unwrap_or(0.0);
+    profile.link_bytes_per_s = profile.link_bytes_per_s.max(again);
     profile.curves = plan.curves();
     profile.write(&path)?;
     // A draft that stays behind is only resumed once more.
