@@ -28,6 +28,9 @@ pub struct RunEvent {
     pub wall_ns: u64,
     /// Its CPU time, with that of the children that it waited for.
     pub cpu_ns: u64,
+    /// Whether it ended by a signal, or with a status other than 0.
+    #[serde(default)]
+    pub failed: bool,
     /// Its first process.
     pub pid: u32,
     /// Calls for which there was no room.

@@ -64,6 +64,31 @@ def test_it_writes_a_trace_and_gives_the_verdict_on_standard_error(home):
     assert 0 < estimate("trace.parquet")["calls_s"] < estimate("trace.parquet")["wall_s"]
 
 
+@pytest.mark.parametrize("status", [0, 3])
+@pytest.mark.parametrize("probes", [False, pytest.param(True, marks=pytest.mark.root)])
+def test_a_no_is_not_stored_for_a_command_that_failed(home, probes, status):
+    command = ["sh", "-c", f"exit {status}"]
+    if probes:
+        run(binary("gpu-offload-trace"), "--", *command)
+    else:
+        measure(*command, check=False)
+    said = " ".join(run(binary("gpu-offload"), "estimate", "trace.parquet").stdout.split())
+    assert said.startswith("A GPU does not pay")
+    assert ("The command failed" in said) == ("No verdict is stored" in said) == bool(status)
+    assert any(home.glob("verdicts/*")) == (not status)
+
+
+@pytest.mark.root
+def test_nor_for_a_running_process_that_was_idle(home, children):
+    target = children.start(
+        sys.executable, "-c", "import numpy; print('ready', flush=True); input()"
+    )
+    read_until(target.stdout, "ready")
+    run(binary("gpu-offload-trace"), "--pid", target.pid, "--duration", "200ms")
+    assert "No verdict is stored" in run(binary("gpu-offload"), "estimate", "trace.parquet").stdout
+    assert not any(home.glob("verdicts/*"))
+
+
 def test_the_verdict_is_for_the_level_that_is_asked_for():
     lines = measure("--level", "2", *SAMPLE).stderr.splitlines()
     assert [line.split()[0] for line in lines if "<- this verdict" in line] == ["2"]

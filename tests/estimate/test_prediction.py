@@ -59,6 +59,7 @@ def test_the_tracers_pauses_are_neither_predicted_nor_counted_as_a_gain(source, 
     trace = write_trace([call(3, 5)], wall=10)
     result = estimate(add_footer(trace, 10, source=source, paused_ns=round(paused * 1e9)))
     assert result["wall_s"] == approx(wall)
+    assert any("paused" in note for note in result["notes"]) == (wall < 10)
     assert result["predicted_wall_s"] == approx(wall - 5 + GPU_S + result["startup_s"])
 
 

@@ -86,6 +86,24 @@ print(sklearn.cluster.KMeans(8, init=x[:8], max_iter=10, tol=0).fit(x).n_iter_)
     assert trace.lost == {}
 
 
+def test_workers_that_were_forked_before_the_trace_are_known_as_forks(children):
+    script = """
+import multiprocessing, numpy as np
+def work(n):
+    np.linalg.det(np.eye(n))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print("ready", flush=True)
+    input()
+    pool.map(work, [30])
+work(40)
+"""
+    target = children.start(sys.executable, "-c", script)
+    read_until(target.stdout, "ready")
+    tracing = Tracing(children, "--pid", target.pid, *EXACT)
+    target.communicate("\n", timeout=60)
+    assert tracing.wait().counts("n", "forked") == {(30, True): 1, (40, False): 1}
+
+
 def test_forked_workers_and_ctypes():
     script = """
 import ctypes, glob, multiprocessing, numpy as np

@@ -93,6 +93,7 @@ fn write(
         start_unix_ns: start_ns.cast_signed(),
         wall_ns,
         cpu_ns: ended.cpu.as_nanos() as u64,
+        failed: !ended.status.success(),
         pid: ended.pid,
         lost_calls: ledger.lost_calls.get(),
         invalid_calls: Routine::all().map(invalid).sum(),

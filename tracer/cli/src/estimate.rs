@@ -114,6 +114,9 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
             commands.len()
         ));
     }
+    if !estimate.pays && workload.may_have_missed_the_work() {
+        return Some("No verdict is stored, since the rest of a run may gain.".into());
+    }
     let mut verdict = Verdict::new(
         estimate.pays,
         estimate.reason.clone(),

@@ -46,6 +46,10 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
         workload.covered_s(|kind| kind.cut == Cut::End),
         "is in calls whose end was not seen. Only that much of them is counted.",
     );
+    note(
+        workload.paused_s,
+        "for which the tracer paused the command is left out of all times.",
+    );
     let callers: u32 = workload
         .processes
         .iter()
@@ -54,8 +58,8 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
     let added_s: f64 = estimate.routines.iter().map(|row| row.cpu_s).sum();
     if callers > 1 && added_s > 1.1 * estimate.spent.calls_s {
         notes.push(format!(
-            "Calls from {callers} threads overlap, and would share one GPU. The table adds up \
-             their times; the prediction does not."
+            "Calls from {callers} threads or processes overlap, and would share one GPU. The table \
+             adds up their times; the prediction does not."
         ));
     }
     notes
@@ -106,6 +110,11 @@ fn about_traces(traces: &[Trace]) -> Vec<String> {
         (
             any(|trace| trace.summary.source == Source::Attach),
             "The trace began while the program was running: the estimate is for the traced part.",
+        ),
+        (
+            any(|trace| trace.summary.command_unfinished),
+            "The command failed, was interrupted or outlasted the trace: the estimate is for the \
+             traced part.",
         ),
         (
             any(|trace| !trace.summary.complete),

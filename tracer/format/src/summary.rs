@@ -21,6 +21,8 @@ pub struct Summary {
     pub cpu_ns: u64,
     /// False if the recorder is still running, was killed, or could not write.
     pub complete: bool,
+    /// Whether a command that was launched failed, was interrupted or outlasted the trace.
+    pub command_unfinished: bool,
     /// The limit on the slowdown, as a fraction, if there was one.
     pub max_overhead: Option<f64>,
     /// How far the duration of one call can be off; 0 if unknown.

@@ -180,7 +180,8 @@ fn leave_out_pauses(workload: &mut Workload) {
     let resumed_s = workload.start_s + summary.paused_ns as f64 * 1e-9;
     let starts_s = workload.calls.iter().map(|call| call.start_s);
     let start_s = starts_s.fold(resumed_s, f64::min).max(workload.start_s);
-    workload.wall_s -= start_s - workload.start_s;
+    workload.paused_s = start_s - workload.start_s;
+    workload.wall_s -= workload.paused_s;
     workload.start_s = start_s;
     for process in &mut workload.processes {
         process.start_s = process.start_s.max(start_s);

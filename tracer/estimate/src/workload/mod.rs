@@ -7,7 +7,7 @@ mod threads;
 use std::collections::BTreeSet;
 
 use gpu_offload_common::Shape;
-use gpu_offload_format::{Cut, Reach, Summary};
+use gpu_offload_format::{Cut, Reach, Source, Summary};
 
 pub use builder::Builder;
 
@@ -29,6 +29,8 @@ pub struct Workload {
     pub(crate) end_s: f64,
     /// The time that was watched: less than from start to end if there are gaps between traces.
     pub(crate) wall_s: f64,
+    /// What has been taken off that for the tracer's pauses.
+    pub(crate) paused_s: f64,
 }
 
 /// A trace's row, weighted. With a `count` of zero it only marks that its thread is running.
@@ -160,6 +162,15 @@ impl Workload {
             .map(String::as_str)
             .filter(|hash| !hash.is_empty())
             .collect()
+    }
+
+    /// Whether the work may have been yet to come: the command did not finish well, or a running
+    /// process made no call while it was watched.
+    pub fn may_have_missed_the_work(&self) -> bool {
+        self.traces.iter().any(|Trace { summary, .. }| {
+            summary.command_unfinished
+                || (summary.source == Source::Attach && self.calls.is_empty())
+        })
     }
 
     /// The time during which at least one of the `chosen` calls was under way.

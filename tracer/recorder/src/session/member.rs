@@ -107,7 +107,10 @@ impl Member {
             uid: number("Uid"),
             threads: number("Threads"),
             start_ns: calendar.unix_ns(self.since_ns),
-            forked: self.arrival == Arrival::Forked,
+            forked: match self.arrival {
+                Arrival::Found => process::is_fork(self.pid),
+                arrival => arrival == Arrival::Forked,
+            },
             saw_start: self.arrival != Arrival::Found,
             cpus: process::cpus(self.pid),
             ..Process::default()

@@ -134,8 +134,6 @@ async fn trace(options: &Options) -> Result<(), Problem> {
     recording
         .take_rest(&open_calls, end_ns)
         .map_err(|error| cut_short(options, error))?;
-    let Ledger { writer, totals, .. } = recording.roster.ledger;
-    let summary = writer.finish().map_err(|error| cut_short(options, error))?;
     // The kernel program reports an exit a moment before it can be collected.
     let has_ended = recording.roster.roots.is_empty();
     let ending = child.and_then(|mut child| {
@@ -145,6 +143,12 @@ async fn trace(options: &Options) -> Result<(), Problem> {
             child.try_wait().ok()
         }
     });
+    let Ledger {
+        mut writer, totals, ..
+    } = recording.roster.ledger;
+    writer.summary.command_unfinished =
+        ending.is_some_and(|status| status.is_none_or(|it| !it.success()));
+    let summary = writer.finish().map_err(|error| cut_short(options, error))?;
     report::conclude(
         options,
         &report::Outcome {

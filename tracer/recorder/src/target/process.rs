@@ -67,6 +67,16 @@ pub fn is_debugged(pid: u32) -> bool {
     debugger != 0 && fs::metadata(format!("/proc/self/task/{debugger}")).is_err()
 }
 
+/// Whether it is a fork that has not called `exec`.
+pub fn is_fork(pid: u32) -> bool {
+    // The name, which may hold anything, ends at the last parenthesis. The flags come seventh after it.
+    let flags = read_text(pid, "stat").and_then(|stat| {
+        let (_, fields) = stat.rsplit_once(')')?;
+        fields.split_whitespace().nth(6)?.parse::<u32>().ok()
+    });
+    flags.is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u32 != 0)
+}
+
 /// The process that `--pid` means: given a thread, its process.
 pub fn resolve(pid: u32) -> Result<u32, Problem> {
     let status = Status::of(pid)
