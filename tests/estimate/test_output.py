@@ -27,6 +27,12 @@ def test_under_a_third_in_long_calls_is_said_plainly():
     assert "no offloading will help much" in " ".join(output.split())
 
 
+def test_a_profile_from_a_file_is_not_called_this_machine():
+    theirs = write_profile(name="this machine", machine={"gpu": "NVIDIA L4"})
+    output = text(write_trace([call(2, 6)], wall=10), "--gpu", theirs)
+    assert "4.10 s with NVIDIA L4," in output
+
+
 def test_the_output_says_which_profile_it_used(home):
     trace = write_trace([call(2, 6)], wall=10)
     assert json.loads(text(trace, "--json"))["gpu"]["source"] == "built-in"

@@ -51,6 +51,20 @@ def test_processes_that_start_and_end_together_take_turns_in_the_driver(workers,
     assert result["predicted_wall_s"] == approx(cost_s + workers * GPU_S)
 
 
+@pytest.mark.parametrize("forked", [False, True])
+def test_workers_that_would_not_repay_starting_together_stay_on_the_cpu(forked):
+    rows = [call(i / 2, 0.5, pid=pid, forked=forked) for pid in range(10, 26) for i in range(6)]
+    result = estimate(write_trace(rows, wall=3))
+    assert (result["predicted_wall_s"], result["warm"]) == (approx(3), [])
+    assert "does not repay its start-up of about 7.00 s when so many" in result["reason"]
+
+
+def test_forks_that_are_born_together_but_work_in_turn_are_no_crowd():
+    rows = [call(4 * i, 4, pid=10 + i, forked=True) for i in range(24)]
+    result = estimate(write_trace(rows, wall=96))
+    assert result["predicted_wall_s"] == approx(24 * (STARTUP_S + GPU_S))
+
+
 def test_processes_that_were_running_already_are_no_crowd():
     trace = write_trace([call(0, 5, pid=10 + i) for i in range(8)], wall=5)
     result = estimate(add_footer(trace, 5, source="attach", processes=[]))

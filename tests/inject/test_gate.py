@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -76,6 +77,17 @@ def test_calls_wait_for_the_warm_up_of_a_routine_that_works_partly_on_the_cpu(gp
     assert outcome.on_gpu("dgemm") > 0
 
 
+@pytest.mark.usefixtures("paying")
+def test_that_wait_ends_if_the_warm_up_does_not(double, home):
+    command = ["sh", "-c", f"sleep $WAIT | {products()} pause 200"]
+    inject(*command, env=double | {"WAIT": "0"})
+    path, verdict = stored(home)
+    path.write_text(json.dumps(verdict | {"kernels": [{"routine": "dgeev", "vectors": True}]}))
+    stuck = {"WAIT": "2", "GPU_OFFLOAD_DOUBLE_SLOW": "cusolverDnXgeev:8000"}
+    outcome = inject(*command, env=double | stuck)
+    assert (outcome.stdout, outcome.reasons("dgemm")) == ("paused\n", {"gpu_busy": 1})
+
+
 @pytest.mark.parametrize(("processes", "on_gpu"), [(1, 1), (8, 0)])
 def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
     double, home, processes, on_gpu
@@ -83,7 +95,7 @@ def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
     write_profile(home, cpu_s=3, gpu_s=0.001, startup_s=2)
     command = ["sh", "-c", f"for _ in $(seq $N); do sleep 1 | {products()} pause 200 & done; wait"]
     inject(*command, env=double | {"N": "1"})
-    slowly = {"N": str(processes), "GPU_OFFLOAD_DOUBLE_START_MS": "4000"}
+    slowly = {"N": str(processes), "GPU_OFFLOAD_DOUBLE_SLOW": "cuInit:4000"}
     outcome = inject(*command, env=double | slowly)
     assert outcome.on_gpu("dgemm") == on_gpu
     assert outcome.reasons("dgemm").get("start_up", 0) == processes - on_gpu
@@ -148,6 +160,32 @@ def test_a_run_that_says_nothing_of_the_next_stores_no_verdict(gpu, home, comman
 def test_a_program_whose_forks_do_the_work_is_not_warmed(gpu, home):
     assert inject(products(), "fork", "200", env=gpu).on_gpu("dgemm") == 2
     assert stored(home)[1]["warm"] == []
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_warmed_program_that_shuts_its_forks_out_is_not_warmed_again(gpu, home):
+    command = ["sh", "-c", f"exec {products()} $STEPS"]
+    inject(*command, env=gpu | {"STEPS": "200"})
+    assert stored(home)[1]["warm"] == ["products"]
+    assert inject(*command, env=gpu | {"STEPS": "await fork 200"}).reasons("dgemm") == {"forked": 1}
+    assert inject(*command, env=gpu | {"STEPS": "fork 200"}).on_gpu("dgemm") == 2
+
+
+@pytest.mark.parametrize(("processes", "starts"), [(1, True), (12, False)])
+def test_workers_start_the_gpu_only_if_it_pays_for_all_to_do_so(double, home, processes, starts):
+    # Each would repay a lone start at its third call, and a start of all twelve at its fourteenth.
+    write_profile(home, cpu_s=0.4, gpu_s=0.001, startup_s=1)
+    slow = products(str(stand_in("-DSLEEP_MS=400")))
+    outcome = inject("sh", "-c", f"{slow} 200x4 & " * processes + "wait", env=double)
+    assert (outcome.on_gpu("dgemm") > 0, stored(home)[1]["pays"]) == (starts, starts)
+
+
+@pytest.mark.usefixtures("paying")
+def test_the_summary_does_not_pass_a_sum_over_threads_for_the_saving(double):
+    assert "sum over" not in inject(products(), "200x2", env=double).stderr
+    said = inject("--frozen", products(), "threads", "200", env=double).stderr
+    total, most = re.search(r"saved (\S+) s.*sum over 8 threads.* is (\S+) s", said, re.S).groups()
+    assert 4 * float(most) < float(total) <= 80
 
 
 @pytest.mark.parametrize("pays", [True, False])

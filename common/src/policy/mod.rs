@@ -73,6 +73,8 @@ pub struct Router {
     model: Arc<Model>,
     level: Level,
     started: bool,
+    /// How many times as much starting would cost if others that gain now did so too.
+    crowding: f64,
     /// What a warm GPU would have saved on the calls kept from a cold one.
     forgone_s: f64,
     curves: Vec<CurveState>,
@@ -91,6 +93,7 @@ impl Router {
             model,
             level,
             started: false,
+            crowding: 1.0,
             forgone_s: 0.0,
             curves: vec![CurveState::default(); Model::CURVES],
         }
@@ -99,6 +102,12 @@ impl Router {
     /// Takes the GPU as started, as it is ahead of the first call when a verdict says that it pays.
     pub fn mark_started(&mut self) {
         self.started = true;
+    }
+
+    /// Has the GPU start only once that would pay at `slowdown` times its cost, as in a
+    /// [crowd](crate::profile::Crowd).
+    pub fn set_crowding(&mut self, slowdown: f64) {
+        self.crowding = slowdown;
     }
 
     /// Whether a call has been routed to the GPU, or it was started ahead.
@@ -148,7 +157,7 @@ impl Router {
             self.model.startup_s()
         };
         if curve.forgone_s < first_call_s
-            || (!self.started && self.forgone_s < startup_s + first_call_s)
+            || (!self.started && self.forgone_s < self.crowding * startup_s + first_call_s)
         {
             return stay(Reason::StartUp);
         }

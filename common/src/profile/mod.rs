@@ -92,6 +92,9 @@ impl Profile {
     /// The format version that this release writes.
     pub const VERSION: u32 = FORMAT.version;
 
+    /// What a calibration is called unless its maker names it.
+    pub const UNNAMED: &str = "this machine";
+
     /// Where this machine's calibration is kept.
     pub fn calibration_path() -> Result<PathBuf, Problem> {
         Ok(store::state_dir()?.join("profile.json"))

@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// What to call the profile
-    #[arg(long, default_value = "this machine")]
+    #[arg(long, default_value = Profile::UNNAMED)]
     name: String,
 }
 

@@ -109,8 +109,6 @@ unsafe fn write_text(target: *mut c_char, room: i32, text: &CStr) {
 }
 
 export!(Driver, "cuInit", fn(_: u32) {
-    let start_ms = crate::variable("START_MS").and_then(|ms| ms.parse().ok());
-    std::thread::sleep(std::time::Duration::from_millis(start_ms.unwrap_or(0)));
     if std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|devices| devices.is_empty()) { NO_DEVICE } else { 0 }
 });
 export!(Driver, "cuDriverGetVersion", fn(version: *mut i32) { *version = 13000 });

@@ -1,8 +1,9 @@
-//! Failures on request.
+//! Failures and delays on request.
 
-use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
 
 const OUT_OF_MEMORY: u8 = 1;
 const STICKY: u8 = 2;
@@ -11,6 +12,7 @@ static CALLS: AtomicU64 = AtomicU64::new(0);
 static FAIL_AT: AtomicU64 = AtomicU64::new(0);
 static KIND: AtomicU8 = AtomicU8::new(0);
 static STUCK: AtomicBool = AtomicBool::new(false);
+static SLOW: OnceLock<(String, Duration)> = OnceLock::new();
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Copy)]
@@ -48,8 +50,11 @@ impl Status for u32 {
 }
 
 /// Runs one CUDA call, unless it is to fail.
-pub fn step<S: Status>(library: Library, body: impl FnOnce() -> S) -> u32 {
+pub fn step<S: Status>(library: Library, name: &str, body: impl FnOnce() -> S) -> u32 {
     read_environment();
+    if let Some((_, delay)) = SLOW.get().filter(|(slow, _)| slow == name) {
+        std::thread::sleep(*delay);
+    }
     let me = std::process::id();
     let owner = OWNER
         .compare_exchange(0, me, SeqCst, SeqCst)
@@ -73,6 +78,11 @@ pub fn step<S: Status>(library: Library, body: impl FnOnce() -> S) -> u32 {
 fn read_environment() {
     static READ: Once = Once::new();
     READ.call_once(|| {
+        if let Some(request) = crate::variable("SLOW") {
+            let (name, ms) = request.split_once(':').expect("a function and a delay");
+            let delay = Duration::from_millis(ms.parse().expect("milliseconds"));
+            SLOW.get_or_init(|| (name.into(), delay));
+        }
         if let Some(request) = crate::variable("FAIL") {
             let (count, kind) = request.split_once(':').unwrap_or((&request, ""));
             let kind = ["", "oom", "sticky"]

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `GPU_OFFLOAD_DOUBLE_FAIL=N[:oom\|:sticky]` | The N-th CUDA call fails; if sticky, all later ones too |
 //! | `GPU_OFFLOAD_DOUBLE_MEMORY=BYTES` | The size of the device's memory |
-//! | `GPU_OFFLOAD_DOUBLE_START_MS=N` | Starting takes so long |
+//! | `GPU_OFFLOAD_DOUBLE_SLOW=FUNCTION:MS` | Each call of that function takes so much longer |
 //! | `GPU_OFFLOAD_DOUBLE_WRONG=1` | Plants a wrong entry in each product and set of eigenvalues |
 //! | `NVIDIA_TF32_OVERRIDE=1` | Rounds 32-bit products, as it can in cuBLAS |
 //!
@@ -29,7 +29,7 @@ macro_rules! export {
             unsafe extern "C" fn function($($arg: $type),*) -> u32 {
                 #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe, reason = "most bodies use the caller's pointers")]
                 // SAFETY: the arguments are as CUDA documents them.
-                $crate::faults::step($crate::faults::Library::$library, || unsafe { $body })
+                $crate::faults::step($crate::faults::Library::$library, $name, || unsafe { $body })
             }
         };
     };

@@ -38,9 +38,16 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
         .max_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)))
         .unwrap_or((0.0, profile.startup_s));
     let reason = format!("A GPU that takes {startup_s:.2} s to start would save {best_s:.2} s.");
-    // Forked children that found CUDA started ahead by their parent have not shown what they gain.
-    if best_s > startup_s || met(Reason::Forked) {
-        let verdict = Verdict::new(true, reason, to_warm(&processes), profile);
+    // Forks that found CUDA started by their parent have not shown what they gain, and can do so
+    // only if it is not started ahead.
+    let shut_out = met(Reason::Forked);
+    if best_s > startup_s || shut_out {
+        let warm = if shut_out {
+            Vec::new()
+        } else {
+            to_warm(&processes)
+        };
+        let verdict = Verdict::new(true, reason, warm, profile);
         return Some(Verdict {
             kernels: kernels(ledger),
             ..verdict
@@ -54,7 +61,8 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
 
 /// Each process, and what start-up costs it among those that would start the GPU at the same time.
 fn with_startups_s<'a>(processes: &'a [Process], profile: &Profile) -> Vec<(&'a Process, f64)> {
-    let start_s = |process: &Process| process.start_ns.get() as f64 * 1e-9;
+    let start_s =
+        |process: &Process| process.wanted_gpu_ns.get().max(process.start_ns.get()) as f64 * 1e-9;
     let users = processes
         .iter()
         .filter(|process| process.saving_s.get() > profile.startup_s);

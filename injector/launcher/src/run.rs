@@ -111,7 +111,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
     args.tell(if args.verify {
         summary::verification(&report)
     } else {
-        summary::savings(&report, outlook.walls_s)
+        summary::savings(&report, shared.ledger, outlook.walls_s)
     });
     // Looking takes time, which a command that routed nothing is spared.
     let machine = outlook

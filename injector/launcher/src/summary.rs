@@ -1,5 +1,7 @@
 //! What a run did, in plain words.
 
+use gpu_offload_state::Ledger;
+
 use crate::report::{Line, Report};
 
 /// Where the calls went, and why. `all_counted` says whether small calls are among them.
@@ -42,7 +44,7 @@ pub fn routes(report: &Report, all_counted: bool) -> Vec<String> {
 }
 
 /// The time saved beside the time predicted. `walls_s` are the traced and the predicted wall time.
-pub fn savings(report: &Report, walls_s: Option<(f64, f64)>) -> Vec<String> {
+pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) -> Vec<String> {
     let total = |part: fn(&Line) -> f64| report.routines.values().map(part).sum::<f64>();
     let cpu_s = total(|line| line.predicted_cpu_s);
     let in_calls = (cpu_s > 0.0).then(|| {
@@ -51,6 +53,13 @@ pub fn savings(report: &Report, walls_s: Option<(f64, f64)>) -> Vec<String> {
             time(cpu_s - total(|line| line.gpu_s)),
             time(cpu_s - total(|line| line.predicted_gpu_s)),
             time(report.start_up_s),
+        )
+    });
+    let threads = ledger.gpu_threads.get();
+    let overlap = (cpu_s > 0.0 && threads > 1).then(|| {
+        format!(
+            "that is a sum over {threads} threads or processes, which may overlap; the most that one saved is {}",
+            time(ledger.best_saving_ns.get() as f64 / 1e9)
         )
     });
     let whole = walls_s
@@ -63,7 +72,7 @@ pub fn savings(report: &Report, walls_s: Option<(f64, f64)>) -> Vec<String> {
                 time(traced_s)
             )
         });
-    in_calls.into_iter().chain(whole).collect()
+    [in_calls, overlap, whole].into_iter().flatten().collect()
 }
 
 /// What `--verify` found.

@@ -80,6 +80,16 @@ impl Learner {
         self.router.mark_started();
     }
 
+    /// Whether it has set about starting the GPU.
+    pub fn started(&self) -> bool {
+        self.router.started()
+    }
+
+    /// See [`Router::set_crowding`].
+    pub fn set_crowding(&mut self, slowdown: f64) {
+        self.router.set_crowding(slowdown);
+    }
+
     /// Routes a call by the profile alone, whatever calls came before it.
     pub fn plan_frozen(&mut self, shape: &Shape) -> Result<Plan, Reason> {
         let mut candidate = Candidate::weigh(&self.model, shape)?;

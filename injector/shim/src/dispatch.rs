@@ -241,6 +241,7 @@ fn offload(
             tally.predicted_cpu_s.add(cpu_s);
             tally.predicted_gpu_s.add(gpu_s);
         }
+        process::count_saving(cpu_s - seconds);
         planned.inspect(|planned| planned.learn(Side::Gpu, seconds));
     });
     Ok(trial.map(|trial| Sequel::Verify(Box::new(trial))))

@@ -1,5 +1,6 @@
 //! The shim's state: what is set up once, and what begins afresh in the child of a fork.
 
+use std::cell::Cell;
 use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -71,6 +72,18 @@ pub fn tally(routine: Routine) -> Option<&'static Tally> {
 pub fn count_on_cpu(routine: Routine, reason: Reason) {
     if let Some(tally) = tally(routine) {
         tally.cpu(reason).add(1);
+    }
+}
+
+/// Counts what a call on the GPU has saved the calling thread.
+pub fn count_saving(saving_s: f64) {
+    thread_local!(static SAVED_S: Cell<Option<f64>> = const { Cell::new(None) });
+    if let Some(ledger) = ledger() {
+        let total_s = SAVED_S.get().unwrap_or(0.0) + saving_s;
+        if SAVED_S.replace(Some(total_s)).is_none() {
+            ledger.gpu_threads.add(1);
+        }
+        ledger.best_saving_ns.raise((total_s * 1e9) as u64);
     }
 }
 

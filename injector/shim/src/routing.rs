@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::policy::Route;
-use gpu_offload_common::profile::{Crowd, Model, Profile};
+use gpu_offload_common::profile::{Model, Profile};
 use gpu_offload_common::{Reason, Shape, store};
 use gpu_offload_learn::{Corrections, Learner, Plan, Side};
 use gpu_offload_state::Mode;
 
+use crate::crowd::{self, Rivals};
 use crate::gpu::Gpu;
 use crate::process::{self, setup};
 
@@ -34,6 +35,7 @@ struct State {
     learner: Learner,
     profile_id: String,
     starting_s: f64,
+    rivals: Rivals,
     /// By the path of the CPU library.
     books: HashMap<&'static Path, Book>,
     saved: Instant,
@@ -62,12 +64,18 @@ impl Routing {
             .books
             .entry(library)
             .or_insert_with(|| Book::open(&state.profile_id, library));
+        if !state.learner.started() {
+            state
+                .learner
+                .set_crowding(state.rivals.slowdown(state.starting_s));
+        }
         let mut plan = state.learner.plan(shape, &book.corrections)?;
+        state.rivals.join(&plan.decision);
         plan.cold |= gpu.is_warming_up();
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
-            .map(|began| state.starting_s * crowding() - began.elapsed().as_secs_f64());
+            .map(|began| state.starting_s * crowd::slowdown_now() - began.elapsed().as_secs_f64());
         if decision.route == Route::Gpu
             && still_starting_s.is_some_and(|wait_s| wait_s > decision.cpu_s - decision.gpu_s)
         {
@@ -122,16 +130,6 @@ impl Routing {
     }
 }
 
-/// How much the run's other processes slow this one's start of the GPU. One that died while
-/// starting still counts, which only keeps calls on the CPU until the GPU is ready.
-fn crowding() -> f64 {
-    let starting = process::ledger().map_or(1, |ledger| {
-        let settled = ledger.settled_processes.get();
-        ledger.gpu_processes.get().saturating_sub(settled)
-    });
-    Crowd::slowdown(starting as usize)
-}
-
 impl State {
     fn load() -> Option<Self> {
         let (profile, _) = Profile::for_this_machine(Profile::installed_gpu().as_deref())
@@ -140,6 +138,7 @@ impl State {
         let model = Arc::new(Model::new(&profile));
         Some(Self {
             starting_s: model.starting_s(),
+            rivals: Rivals::default(),
             learner: Learner::new(model, setup().orders.level()),
             profile_id: profile.id(),
             books: HashMap::new(),

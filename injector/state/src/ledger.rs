@@ -17,6 +17,10 @@ pub struct Ledger {
     pub gpu_processes: Count,
     /// How many of them have started it, or have failed to.
     pub settled_processes: Count,
+    /// How many threads have made calls on the GPU.
+    pub gpu_threads: Count,
+    /// The most that one of them has saved against the predicted CPU time, in nanoseconds.
+    pub best_saving_ns: Count,
     /// When a call on the GPU last ended, in nanoseconds since 1970.
     pub gpu_used_ns: Count,
     /// The first thing that the back end complained of.
@@ -88,6 +92,10 @@ pub struct Process {
     pub threads: Count,
     /// What a GPU that was started ahead would have saved it.
     pub saving_s: Seconds,
+    /// When it first made a call that a started GPU would take; 0 if it has not.
+    pub wanted_gpu_ns: Count,
+    /// Until when it is known to be waiting for that to repay a start.
+    pub wants_gpu_until_ns: Count,
     program: Text<256>,
     script: Text<256>,
     hash: Text<32>,

@@ -56,7 +56,7 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
              stays unexplained it is in vector routines, which cost more to move than to compute."
         }
         Case::TooShort | Case::Doubtful => {
-            "Start-up is paid once for each process. A larger input, or more work in one process, \
+            "Start-up is paid once for each process. A larger input, or the same work in fewer processes, \
              may pay: trace a run of the real length."
         }
         Case::NoGain | Case::FewLongCalls if best.speedup > 1.1 => {

@@ -112,8 +112,11 @@ impl Estimate {
             gpu,
         };
 
-        let best_gain_s = replay.gains(level).fold(0.0, f64::max);
-        let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s);
+        let gains = replay.gains(level).zip(replay.slowdowns(level));
+        let (best_gain_s, slowdown) = gains
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .unwrap_or((0.0, 1.0));
+        let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s, slowdown);
         (estimate.pays, estimate.conclusive) = (case == Case::Pays, case != Case::Unexplained);
         estimate.reason = reason;
         if !estimate.pays {

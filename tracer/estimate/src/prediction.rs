@@ -25,13 +25,18 @@ pub struct Gpu {
 impl Gpu {
     /// Describes a profile.
     pub fn new(profile: &Profile, source: &Source) -> Self {
+        let name = match source {
+            // It may well be another machine's.
+            Source::File(_) if profile.name == Profile::UNNAMED => &profile.machine.gpu,
+            _ => &profile.name,
+        };
         let (source, error_factor) = match source {
             Source::Calibration(_) => ("calibration", 1.25),
             Source::BuiltIn => ("built-in", 1.5),
             Source::File(_) => ("file", 1.5),
         };
         Self {
-            name: profile.name.clone(),
+            name: name.clone(),
             model: profile.machine.gpu.clone(),
             source,
             derived: profile.derived,

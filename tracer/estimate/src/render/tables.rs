@@ -23,7 +23,8 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
     let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();
     if gpu_s > 0.0 {
         lines.push(format!(
-            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up and exit.",
+            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up and exit. \
+             The range leaves out how the program's own time varies from run to run.",
             estimate.level,
             seconds(estimate.predicted_wall_s),
             range(estimate.predicted_range),

@@ -57,6 +57,7 @@ impl Guest {
         }
         let router = self.router.get_or_insert_with(|| {
             let mut router = Router::new(Arc::clone(model), scenario.level);
+            router.set_crowding(self.startup.crowding);
             if self.startup.ahead_from_s.is_some() {
                 router.mark_started();
             }

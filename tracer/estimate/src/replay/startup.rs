@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::Crowd;
-use gpu_offload_format::Source;
+use gpu_offload_format::{Process as Facts, Source};
 
 use super::Replay;
-use crate::workload::Process;
+use crate::workload::{Process, Workload};
 
 /// The shim starts the GPU at a process's first sign of BLAS. In Python that is a call which ends
 /// NumPy's import, and which no trace has. It came after 0.15 s on one host and 0.37 s on another.
@@ -19,6 +19,8 @@ pub(super) struct Startup {
     /// When a start in the background begins, in the trace's time. Without one, the router charges
     /// what a lone process pays.
     pub ahead_from_s: Option<f64>,
+    /// How many times as long its start takes among the others'.
+    pub crowding: f64,
     pub starting_s: f64,
     pub exit_s: f64,
 }
@@ -30,39 +32,76 @@ impl Replay<'_> {
         self.model.exit_s().max(self.model.startup_s() - left_s)
     }
 
+    /// For each process, how much dearer start-up is if all that would repay a lone one start the
+    /// GPU when they first gain.
+    pub fn slowdowns(&self, level: Level) -> Vec<f64> {
+        let moments_s = Vec::from_iter(self.first_gains_s(level));
+        let repays = self
+            .gains(level)
+            .map(|gain_s| gain_s > self.model.startup_s());
+        self.crowding(&moments_s, &Vec::from_iter(repays), |facts| facts.saw_start)
+    }
+
     /// For each process, when the `warm` programs start the GPU ahead.
     pub(super) fn startups(&self, level: Level, warm: &BTreeSet<String>) -> Vec<Startup> {
         let (model, processes) = (&self.model, &self.workload.processes);
         let is_ahead = |process: &Process| !process.facts.forked && warm.contains(process.key());
-        let users = processes.iter().zip(self.gains(level));
-        let users =
-            users.filter(|&(process, gain_s)| is_ahead(process) || gain_s > model.startup_s());
-        let users = Vec::from_iter(users.map(|(process, _)| process));
-        // A trace of running processes cuts their lives off together, which makes no crowd.
-        let mut traces = self.workload.traces.iter();
-        let whole = !traces.any(|trace| trace.summary.source == Source::Attach);
-        let starts = users.iter().filter(|it| whole || it.facts.saw_start);
-        let starts = Crowd::new(starts.map(|it| from_s(it)), model.starting_s());
-        let ends = users.iter().filter(|it| whole || it.facts.saw_exit);
-        let ends = Crowd::new(ends.map(|it| it.end_s), model.starting_s());
+        let (mut starts_s, mut users) = (Vec::new(), Vec::new());
+        let figures = self.gains(level).zip(self.first_gains_s(level));
+        for (process, (gain_s, first_s)) in processes.iter().zip(figures) {
+            starts_s.push(if is_ahead(process) {
+                from_s(process)
+            } else {
+                first_s
+            });
+            users.push(is_ahead(process) || gain_s > model.startup_s());
+        }
+        let ends_s = Vec::from_iter(processes.iter().map(|process| process.end_s));
+        let starts = self.crowding(&starts_s, &users, |facts| facts.saw_start);
+        let ends = self.crowding(&ends_s, &users, |facts| facts.saw_exit);
 
-        let startup = |process: &Process| {
-            let starting_s = model.starting_s() * starts.slowdown_at(from_s(process));
-            let exit_s = model.exit_s() * ends.slowdown_at(process.end_s);
+        let startup = |(process, (crowding, at_end)): (&Process, (f64, f64))| {
+            let (starting_s, exit_s) = (model.starting_s() * crowding, model.exit_s() * at_end);
             match is_ahead(process) {
                 true => Startup {
                     ahead_from_s: Some(from_s(process)),
+                    crowding,
                     starting_s,
                     exit_s: exit_s.max(self.exit_s(process)),
                 },
                 false => Startup {
                     ahead_from_s: None,
+                    crowding,
                     starting_s: starting_s - model.starting_s(),
                     exit_s: exit_s - model.exit_s(),
                 },
             }
         };
-        processes.iter().map(startup).collect()
+        processes
+            .iter()
+            .zip(starts.into_iter().zip(ends))
+            .map(startup)
+            .collect()
+    }
+
+    /// The slowdown at each process's moment, from those that are `users`. A trace of running
+    /// processes cuts their lives off together, so there only the moments count that were `seen`.
+    fn crowding(&self, moments_s: &[f64], users: &[bool], seen: fn(&Facts) -> bool) -> Vec<f64> {
+        let Workload {
+            traces, processes, ..
+        } = self.workload;
+        let whole = traces
+            .iter()
+            .all(|trace| trace.summary.source != Source::Attach);
+        let counts = |&place: &usize| users[place] && (whole || seen(&processes[place].facts));
+        let counted = (0..processes.len())
+            .filter(counts)
+            .map(|place| moments_s[place]);
+        let crowd = Crowd::new(counted, self.model.starting_s());
+        moments_s
+            .iter()
+            .map(|&at_s| crowd.slowdown_at(at_s))
+            .collect()
     }
 }
 
