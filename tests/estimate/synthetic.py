@@ -79,8 +79,22 @@ def write_trace(
 def add_footer(path: Path, wall: float, **fields: Any) -> Path:
     """Makes a trace from `write_trace` that of a command which was seen from its start."""
     first = {"start_ns": EPOCH_S * 10**9, "wall_ns": round(wall * 1e9)}
-    job = {"pid": 100, "program": fields.pop("program", "python3"), "saw_start": True, **first}
-    footer = {"format_version": 1, "source": "command", "processes": [job], **first, **fields}
+    job = {
+        "pid": 100,
+        "command_hash": HASH,
+        "program": fields.pop("program", "python3"),
+        "saw_start": True,
+        **first,
+    }
+    job["saw_exit"] = fields.pop("saw_exit", True)
+    footer = {
+        "format_version": 1,
+        "source": "command",
+        "complete": True,
+        "processes": [job],
+        **first,
+        **fields,
+    }
     table = pq.read_table(path)
     pq.write_table(table.replace_schema_metadata({"gpu_offload": json.dumps(footer)}), path)
     return path

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from estimate.synthetic import HASH, call, estimate, write_profile, write_trace
+from estimate.synthetic import HASH, add_footer, call, estimate, write_profile, write_trace
 from support import binary, run
 
 
@@ -133,6 +133,12 @@ class TestStoredVerdict:
 
     def test_is_not_made_from_a_trace_that_cannot_tell(self, verdict):
         text(write_trace([call(0, 10, size=0, cut="start")], wall=10))
+        assert not verdict.exists()
+
+    @pytest.mark.parametrize("footer", [{"complete": False}, {"saw_exit": False}])
+    def test_is_no_no_from_a_part_of_a_run(self, verdict, footer):
+        trace = add_footer(write_trace([call(2, 0.01, size=8)], wall=10), 10, **footer)
+        assert "No verdict is stored" in text(trace)
         assert not verdict.exists()
 
     def test_is_not_made_for_several_commands_together(self, verdict):

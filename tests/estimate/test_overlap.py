@@ -59,8 +59,9 @@ def test_workers_that_would_not_repay_starting_together_stay_on_the_cpu(forked):
     assert "does not repay its start-up of about 7.00 s when so many" in result["reason"]
 
 
-def test_forks_that_are_born_together_but_work_in_turn_are_no_crowd():
-    rows = [call(4 * i, 4, pid=10 + i, forked=True) for i in range(24)]
+@pytest.mark.parametrize("forked", [False, True])
+def test_workers_that_are_born_together_but_work_in_turn_are_no_crowd(forked):
+    rows = [call(4 * i, 4, pid=10 + i, forked=forked) for i in range(24)]
     result = estimate(write_trace(rows, wall=96))
     assert result["predicted_wall_s"] == approx(24 * (STARTUP_S + GPU_S))
 

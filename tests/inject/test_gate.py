@@ -180,11 +180,21 @@ def test_workers_start_the_gpu_only_if_it_pays_for_all_to_do_so(double, home, pr
     assert (outcome.on_gpu("dgemm") > 0, stored(home)[1]["pays"]) == (starts, starts)
 
 
+def test_jobs_that_have_ended_or_gain_little_hold_no_other_back(double, home):
+    write_profile(home, cpu_s=0.4, gpu_s=0.001, startup_s=1)
+    slow = products(str(stand_in("-DSLEEP_MS=400")))
+    ended, little = f"{slow} 200x2 & " * 4 + "wait; ", f"{{ sleep 0.5; {slow} 200; }} & " * 6
+    outcome = inject("sh", "-c", f"{ended}{little}{slow} 200x3; wait", env=double)
+    assert outcome.on_gpu("dgemm") >= 1
+
+
 @pytest.mark.usefixtures("paying")
 def test_the_summary_does_not_pass_a_sum_over_threads_for_the_saving(double):
     assert "sum over" not in inject(products(), "200x2", env=double).stderr
     said = inject("--frozen", products(), "threads", "200", env=double).stderr
-    total, most = re.search(r"saved (\S+) s.*sum over 8 threads.* is (\S+) s", said, re.S).groups()
+    total, most = re.search(
+        r"saved (\S+) s.*sum over 8 threads.* more than (\S+) s", said, re.S
+    ).groups()
     assert 4 * float(most) < float(total) <= 80
 
 

@@ -29,10 +29,18 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
     if ledger.loaded.get() == 0 || met(Reason::NoGpu) {
         return None;
     }
-    let processes = with_startups_s(ledger.processes.entries(), profile);
-    let figures = processes
-        .iter()
-        .map(|&(process, startup_s)| (process.saving_s.get(), startup_s));
+    let processes = ledger.processes.entries();
+    let ahead_s = startups_s(processes, profile, |it| it.start_ns.get());
+    let on_demand_s = startups_s(processes, profile, |it| {
+        it.wanted_gpu_ns.get().max(it.start_ns.get())
+    });
+    let figures = processes.iter().enumerate().map(|(place, process)| {
+        let startup_s = match process.forked.get() {
+            0 => on_demand_s[place].min(ahead_s[place]),
+            _ => on_demand_s[place],
+        };
+        (process.saving_s.get(), startup_s)
+    });
     let (best_s, startup_s) = figures
         .filter(|&(saving_s, _)| saving_s > 0.0)
         .max_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)))
@@ -45,7 +53,7 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
         let warm = if shut_out {
             Vec::new()
         } else {
-            to_warm(&processes)
+            to_warm(processes, &ahead_s, profile.startup_s)
         };
         let verdict = Verdict::new(true, reason, warm, profile);
         return Some(Verdict {
@@ -59,33 +67,31 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
     (succeeded && !interactive).then(|| Verdict::new(false, reason, Vec::new(), profile))
 }
 
-/// Each process, and what start-up costs it among those that would start the GPU at the same time.
-fn with_startups_s<'a>(processes: &'a [Process], profile: &Profile) -> Vec<(&'a Process, f64)> {
-    let start_s =
-        |process: &Process| process.wanted_gpu_ns.get().max(process.start_ns.get()) as f64 * 1e-9;
+/// What start-up costs each process, if all that would repay a lone one start at their `moment_ns`.
+fn startups_s(
+    processes: &[Process],
+    profile: &Profile,
+    moment_ns: fn(&Process) -> u64,
+) -> Vec<f64> {
+    let moment_s = |process| moment_ns(process) as f64 * 1e-9;
     let users = processes
         .iter()
         .filter(|process| process.saving_s.get() > profile.startup_s);
-    let crowd = Crowd::new(users.map(start_s), profile.startup_s - profile.exit_s);
-    let priced = |process| {
-        (
-            process,
-            profile.startup_s * crowd.slowdown_at(start_s(process)),
-        )
-    };
+    let crowd = Crowd::new(users.map(moment_s), profile.startup_s - profile.exit_s);
+    let priced = |process| profile.startup_s * crowd.slowdown_at(moment_s(process));
     processes.iter().map(priced).collect()
 }
 
 /// The programs whose processes together repay their start-ups, and leave no work to forks.
-fn to_warm(processes: &[(&Process, f64)]) -> Vec<String> {
+fn to_warm(processes: &[Process], startups_s: &[f64], lone_s: f64) -> Vec<String> {
     let mut balances_s = BTreeMap::new();
-    for &(process, startup_s) in processes {
+    for (process, startup_s) in processes.iter().zip(startups_s) {
         let saving_s = process.saving_s.get();
         *balances_s
             .entry(process.identity().program_key().to_owned())
             .or_insert(0.0) += match process.forked.get() {
             0 => saving_s - startup_s,
-            _ if saving_s > startup_s => f64::NEG_INFINITY,
+            _ if saving_s > lone_s => f64::NEG_INFINITY,
             _ => 0.0,
         };
     }

@@ -58,7 +58,7 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
     let threads = ledger.gpu_threads.get();
     let overlap = (cpu_s > 0.0 && threads > 1).then(|| {
         format!(
-            "that is a sum over {threads} threads or processes, which may overlap; the most that one saved is {}",
+            "that is a sum over {threads} threads or processes, which may overlap; none saved more than {}",
             time(ledger.best_saving_ns.get() as f64 / 1e9)
         )
     });

@@ -1,10 +1,11 @@
 //! The run's other processes, which make starting the GPU slower by doing it at the same time.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::Reason;
 use gpu_offload_common::policy::{Decision, Route};
-use gpu_offload_common::profile::Crowd;
+use gpu_offload_common::profile::{Crowd, Model};
 use gpu_offload_state::unix_ns;
 
 use crate::process::{self, Process};
@@ -22,39 +23,61 @@ pub fn slowdown_now() -> f64 {
     Crowd::slowdown(starting as usize)
 }
 
-/// The processes that are making calls for which they would start the GPU. The workers of a pool
-/// would all decide to within moments of each other.
-#[derive(Default)]
+/// The processes that are close to starting the GPU. The workers of a pool would all decide to within
+/// moments of each other.
 pub struct Rivals {
+    /// What a start costs alone, and how long it takes.
+    startup_s: f64,
+    starting_s: f64,
     counted: Option<(Instant, usize)>,
-    joined: bool,
+    /// What this process has forgone for want of a start.
+    forgone_s: f64,
 }
 
 impl Rivals {
-    /// How much they would slow a start that takes `starting_s` alone.
-    pub fn slowdown(&mut self, starting_s: f64) -> f64 {
+    /// Those of a process that has made no call yet.
+    pub fn new(model: &Model) -> Self {
+        Self {
+            startup_s: model.startup_s(),
+            starting_s: model.starting_s(),
+            counted: None,
+            forgone_s: 0.0,
+        }
+    }
+
+    /// How much they would slow this process's start.
+    pub fn slowdown(&mut self) -> f64 {
         self.counted = self.counted.filter(|(at, _)| at.elapsed() < FRESH);
         let count = || {
-            let since_ns = unix_ns().saturating_sub((starting_s * 1e9) as u64);
+            let since_ns = unix_ns().saturating_sub((self.starting_s * 1e9) as u64);
             let all = process::ledger().map_or(&[][..], |ledger| ledger.processes.entries());
-            let own = u64::from(std::process::id());
-            let others = all.iter().filter(|other| other.pid.get() != own);
-            let rivals = others.filter(|other| other.wants_gpu_until_ns.get() > since_ns);
-            (Instant::now(), rivals.count())
+            let recent = all
+                .iter()
+                .filter(|other| other.wants_gpu_until_ns.get() > since_ns);
+            let others = recent
+                .map(|other| other.pid.get())
+                .filter(|&pid| pid != u64::from(std::process::id()));
+            // A pool's workers end with no exit handler, and so cannot withdraw.
+            let living = others.filter(|pid| Path::new(&format!("/proc/{pid}")).exists());
+            (Instant::now(), living.count())
         };
         Crowd::slowdown(1 + self.counted.get_or_insert_with(count).1)
     }
 
-    /// Tells them if this process is one of them.
-    pub fn join(&mut self, decision: &Decision) {
+    /// Takes in a decision made before the GPU was started. From half way to repaying a start,
+    /// this process is one of them.
+    pub fn note(&mut self, decision: &Decision) {
         let lasting_s = match decision.route {
             Route::Cpu(Reason::StartUp) => decision.cpu_s,
-            Route::Gpu if !self.joined => 0.0,
-            _ => return,
+            Route::Gpu => 0.0,
+            Route::Cpu(_) => return,
         };
-        if let Some(entry) = Process::current().entry() {
+        self.forgone_s += decision.cpu_s - decision.gpu_s;
+        if self.forgone_s >= self.startup_s / 2.0
+            && let Some(entry) = Process::current().entry()
+        {
             let now_ns = unix_ns();
-            if !std::mem::replace(&mut self.joined, true) {
+            if entry.wanted_gpu_ns.get() == 0 {
                 entry.wanted_gpu_ns.set(now_ns);
             }
             let until_ns = now_ns.saturating_add((lasting_s * 1e9) as u64);

@@ -64,13 +64,14 @@ impl Routing {
             .books
             .entry(library)
             .or_insert_with(|| Book::open(&state.profile_id, library));
-        if !state.learner.started() {
-            state
-                .learner
-                .set_crowding(state.rivals.slowdown(state.starting_s));
+        let undecided = !state.learner.started();
+        if undecided {
+            state.learner.set_crowding(state.rivals.slowdown());
         }
         let mut plan = state.learner.plan(shape, &book.corrections)?;
-        state.rivals.join(&plan.decision);
+        if undecided {
+            state.rivals.note(&plan.decision);
+        }
         plan.cold |= gpu.is_warming_up();
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
@@ -138,7 +139,7 @@ impl State {
         let model = Arc::new(Model::new(&profile));
         Some(Self {
             starting_s: model.starting_s(),
-            rivals: Rivals::default(),
+            rivals: Rivals::new(&model),
             learner: Learner::new(model, setup().orders.level()),
             profile_id: profile.id(),
             books: HashMap::new(),

@@ -92,9 +92,9 @@ pub struct Process {
     pub threads: Count,
     /// What a GPU that was started ahead would have saved it.
     pub saving_s: Seconds,
-    /// When it first made a call that a started GPU would take; 0 if it has not.
+    /// When it came close to starting the GPU on demand; 0 if it has not.
     pub wanted_gpu_ns: Count,
-    /// Until when it is known to be waiting for that to repay a start.
+    /// Until when it is known to have stayed so.
     pub wants_gpu_until_ns: Count,
     program: Text<256>,
     script: Text<256>,

@@ -35,11 +35,23 @@ impl Replay<'_> {
     /// For each process, how much dearer start-up is if all that would repay a lone one start the
     /// GPU when they first gain.
     pub fn slowdowns(&self, level: Level) -> Vec<f64> {
-        let moments_s = Vec::from_iter(self.first_gains_s(level));
+        self.among_gainers(level, self.first_gains_s(level))
+    }
+
+    /// The same if they start it ahead.
+    pub(super) fn slowdowns_ahead(&self, level: Level) -> Vec<f64> {
+        self.among_gainers(level, self.workload.processes.iter().map(from_s))
+    }
+
+    fn among_gainers(&self, level: Level, moments_s: impl Iterator<Item = f64>) -> Vec<f64> {
         let repays = self
             .gains(level)
             .map(|gain_s| gain_s > self.model.startup_s());
-        self.crowding(&moments_s, &Vec::from_iter(repays), |facts| facts.saw_start)
+        self.crowding(
+            &Vec::from_iter(moments_s),
+            &Vec::from_iter(repays),
+            |facts| facts.saw_start,
+        )
     }
 
     /// For each process, when the `warm` programs start the GPU ahead.

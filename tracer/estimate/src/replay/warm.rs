@@ -68,11 +68,11 @@ impl Replay<'_> {
     pub(super) fn warm_programs(&self, level: Level) -> BTreeSet<String> {
         let processes = &self.workload.processes;
         let mut net_s = BTreeMap::<&str, f64>::new();
-        let figures = self.gains(level).zip(self.slowdowns(level));
+        let figures = self.gains(level).zip(self.slowdowns_ahead(level));
         for (process, (gain_s, slowdown)) in processes.iter().zip(figures) {
             let surplus_s = gain_s - slowdown * self.model.startup_s();
             *net_s.entry(process.key()).or_default() += match process.facts.forked {
-                true if surplus_s > 0.0 => f64::NEG_INFINITY,
+                true if gain_s > self.model.startup_s() => f64::NEG_INFINITY,
                 false if gain_s > 0.0 => surplus_s,
                 false => -self.exit_s(process),
                 true => 0.0,

@@ -164,12 +164,17 @@ impl Workload {
             .collect()
     }
 
-    /// Whether the work may have been yet to come: the command did not finish well, or a running
-    /// process made no call while it was watched.
+    /// Whether the work may have been yet to come: the recorder or the command did not finish well,
+    /// or a running process made no call while it was watched.
     pub fn may_have_missed_the_work(&self) -> bool {
+        let cut_off = self.processes.iter().any(|process| !process.facts.saw_exit);
         self.traces.iter().any(|Trace { summary, .. }| {
-            summary.command_unfinished
-                || (summary.source == Source::Attach && self.calls.is_empty())
+            let missed = match summary.source {
+                Source::Attach => self.calls.is_empty(),
+                Source::Command => cut_off,
+                _ => false,
+            };
+            missed || summary.command_unfinished || !summary.complete
         })
     }
 
