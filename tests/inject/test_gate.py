@@ -101,10 +101,12 @@ def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
     assert outcome.reasons("dgemm").get("start_up", 0) == processes - on_gpu
 
 
-@pytest.mark.parametrize(("processes", "pays"), [(1, True), (4, False)])
+@pytest.mark.parametrize(("processes", "pays"), [(1, True), (8, False)])
 def test_a_gain_must_repay_the_start_of_all_that_start_together(double, home, processes, pays):
-    write_profile(home, cpu_s=8, gpu_s=0.001, startup_s=5)
-    inject("sh", "-c", f"{products()} 200 & " * processes + "wait", env=double)
+    write_profile(home, cpu_s=3, gpu_s=0.001, startup_s=2)
+    # Some stay on the CPU, and must find that as slow as the profile says.
+    slow = products(str(stand_in("-DSLEEP_MS=3000")))
+    inject("sh", "-c", f"{slow} 200 & " * processes + "wait", env=double)
     assert stored(home)[1]["pays"] is pays
 
 
