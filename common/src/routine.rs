@@ -145,6 +145,12 @@ impl Routine {
         Some(Self { family, ..self })
     }
 
+    /// Whether cuSOLVER computes it partly on the CPU, so that the process's other calls stay there
+    /// meanwhile.
+    pub const fn is_hybrid(self) -> bool {
+        matches!(self.family.row().group, Group::GeneralEigen)
+    }
+
     /// Whether there is a CBLAS form.
     pub const fn has_cblas(self) -> bool {
         matches!(self.family.row().group, Group::Level3)

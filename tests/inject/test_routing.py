@@ -127,7 +127,7 @@ def test_the_router_backs_off_and_comes_back(monitored, children):
         child.stdin.flush()
     summary = child.communicate(timeout=60)[1]
     assert "2 on the GPU" in summary
-    assert "1 on the CPU (the GPU is busy or throttled" in summary
+    assert "1 on the CPU (the GPU is busy or throttled, or another thread is in geev)" in summary
 
 
 @pytest.mark.parametrize(

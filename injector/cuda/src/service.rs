@@ -131,7 +131,7 @@ fn serve(call: &Call, client: u8) -> Result<(), Reason> {
     }
     let mut turn = Turn::take()?;
     let service = turn.service()?;
-    if routine.family.row().group == Group::GeneralEigen {
+    if routine.is_hybrid() {
         HYBRID.store(client, Release);
     }
     let result = service.gpu.run(call);

@@ -13,16 +13,6 @@ use crate::process::{self, Process};
 /// How long a count of the others is good for. There may be thousands to look at.
 const FRESH: Duration = Duration::from_millis(10);
 
-/// How much they slow a start that is under way. One that died while starting still counts, which
-/// only keeps calls on the CPU until the GPU is ready.
-pub fn slowdown_now() -> f64 {
-    let starting = process::ledger().map_or(1, |ledger| {
-        let settled = ledger.settled_processes.get();
-        ledger.gpu_processes.get().saturating_sub(settled)
-    });
-    Crowd::slowdown(starting as usize)
-}
-
 /// The processes that are close to starting the GPU. The workers of a pool would all decide to within
 /// moments of each other.
 pub struct Rivals {
@@ -43,6 +33,16 @@ impl Rivals {
             counted: None,
             forgone_s: 0.0,
         }
+    }
+
+    /// How long a start takes among those that are under way. One that died while starting still
+    /// counts, which only keeps calls on the CPU until the GPU is ready.
+    pub fn starting_now_s(&self) -> f64 {
+        let starting = process::ledger().map_or(1, |ledger| {
+            let settled = ledger.settled_processes.get();
+            ledger.gpu_processes.get().saturating_sub(settled)
+        });
+        self.starting_s * Crowd::slowdown(starting as usize)
     }
 
     /// How much they would slow this process's start.

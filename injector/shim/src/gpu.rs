@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use gpu_offload_call::Call;
 use gpu_offload_call::backend::{self, Interface, Outcome, Settings, Start};
-use gpu_offload_common::table::Group;
 use gpu_offload_common::{Reason, Routine};
 use gpu_offload_state::Mode;
 
@@ -53,7 +52,7 @@ fn loading<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// A slow warm-up of `geev` turns calls away, which would make frozen routing depend on timing.
 fn may_be_warmed(routine: &Routine) -> bool {
-    setup().orders.mode != Mode::Frozen || routine.family.row().group != Group::GeneralEigen
+    setup().orders.mode != Mode::Frozen || !routine.is_hybrid()
 }
 
 /// This process's use of the GPU.

@@ -13,7 +13,7 @@ use gpu_offload_common::{Reason, Shape, store};
 use gpu_offload_learn::{Corrections, Learner, Plan, Side};
 use gpu_offload_state::Mode;
 
-use crate::crowd::{self, Rivals};
+use crate::crowd::Rivals;
 use crate::gpu::Gpu;
 use crate::process::{self, setup};
 
@@ -34,7 +34,6 @@ pub struct Routing(OnceLock<Option<Mutex<State>>>);
 struct State {
     learner: Learner,
     profile_id: String,
-    starting_s: f64,
     rivals: Rivals,
     /// By the path of the CPU library.
     books: HashMap<&'static Path, Book>,
@@ -76,7 +75,7 @@ impl Routing {
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
-            .map(|began| state.starting_s * crowd::slowdown_now() - began.elapsed().as_secs_f64());
+            .map(|began| state.rivals.starting_now_s() - began.elapsed().as_secs_f64());
         if decision.route == Route::Gpu
             && still_starting_s.is_some_and(|wait_s| wait_s > decision.cpu_s - decision.gpu_s)
         {
@@ -138,7 +137,6 @@ impl State {
             .ok()?;
         let model = Arc::new(Model::new(&profile));
         Some(Self {
-            starting_s: model.starting_s(),
             rivals: Rivals::new(&model),
             learner: Learner::new(model, setup().orders.level()),
             profile_id: profile.id(),

@@ -3,7 +3,6 @@
 use gpu_offload_common::Reason;
 use gpu_offload_common::policy::{Candidate, Level};
 use gpu_offload_common::profile::Model;
-use gpu_offload_common::table::Group;
 use gpu_offload_format::Cut;
 
 use super::Fate;
@@ -41,7 +40,7 @@ impl Prices {
             let price = |candidate| Price {
                 candidate,
                 unfinished,
-                is_exclusive: kind.shape.routine.family.row().group == Group::GeneralEigen,
+                is_exclusive: kind.shape.routine.is_hybrid(),
             };
             kind.is_routable()
                 .then(|| Candidate::weigh(model, &kind.shape).map(price))
