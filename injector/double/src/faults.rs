@@ -1,5 +1,6 @@
 //! Failures and delays on request.
 
+use std::fs::File;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Once, OnceLock};
@@ -12,7 +13,7 @@ static CALLS: AtomicU64 = AtomicU64::new(0);
 static FAIL_AT: AtomicU64 = AtomicU64::new(0);
 static KIND: AtomicU8 = AtomicU8::new(0);
 static STUCK: AtomicBool = AtomicBool::new(false);
-static SLOW: OnceLock<(String, Duration)> = OnceLock::new();
+static SLOW: OnceLock<Vec<(String, Duration)>> = OnceLock::new();
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Copy)]
@@ -52,7 +53,9 @@ impl Status for u32 {
 /// Runs one CUDA call, unless it is to fail.
 pub fn step<S: Status>(library: Library, name: &str, body: impl FnOnce() -> S) -> u32 {
     read_environment();
-    if let Some((_, delay)) = SLOW.get().filter(|(slow, _)| slow == name) {
+    let mut delays = SLOW.get().into_iter().flatten();
+    if let Some((_, delay)) = delays.find(|(slow, _)| slow == name) {
+        let _turn = matches!(library, Library::Blas | Library::Solver).then(take_turn);
         std::thread::sleep(*delay);
     }
     let me = std::process::id();
@@ -75,13 +78,23 @@ pub fn step<S: Status>(library: Library, name: &str, body: impl FnOnce() -> S) -
     }
 }
 
+/// Waits for other processes that share the device, until the file is dropped.
+fn take_turn() -> Option<File> {
+    let file = File::create(crate::variable("SHARED")?).expect("a file to lock");
+    file.lock().expect("a lock");
+    Some(file)
+}
+
 fn read_environment() {
     static READ: Once = Once::new();
     READ.call_once(|| {
-        if let Some(request) = crate::variable("SLOW") {
-            let (name, ms) = request.split_once(':').expect("a function and a delay");
-            let delay = Duration::from_millis(ms.parse().expect("milliseconds"));
-            SLOW.get_or_init(|| (name.into(), delay));
+        if let Some(requests) = crate::variable("SLOW") {
+            let delay = |request: &str| {
+                let (name, ms) = request.split_once(':').expect("a function and a delay");
+                let delay = Duration::from_millis(ms.parse().expect("milliseconds"));
+                (name.into(), delay)
+            };
+            SLOW.get_or_init(|| requests.split(',').map(delay).collect());
         }
         if let Some(request) = crate::variable("FAIL") {
             let (count, kind) = request.split_once(':').unwrap_or((&request, ""));

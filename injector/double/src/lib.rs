@@ -8,7 +8,8 @@
 //! |---|---|
 //! | `GPU_OFFLOAD_DOUBLE_FAIL=N[:oom\|:sticky]` | The N-th CUDA call fails; if sticky, all later ones too |
 //! | `GPU_OFFLOAD_DOUBLE_MEMORY=BYTES` | The size of the device's memory |
-//! | `GPU_OFFLOAD_DOUBLE_SLOW=FUNCTION:MS` | Each call of that function takes so much longer |
+//! | `GPU_OFFLOAD_DOUBLE_SLOW=FUNCTION:MS,...` | Each call of those functions takes so much longer |
+//! | `GPU_OFFLOAD_DOUBLE_SHARED=FILE` | Processes take turns at cuBLAS's and cuSOLVER's delays, by locking that file |
 //! | `GPU_OFFLOAD_DOUBLE_WRONG=1` | Plants a wrong entry in each product and set of eigenvalues |
 //! | `NVIDIA_TF32_OVERRIDE=1` | Rounds 32-bit products, as it can in cuBLAS |
 //!
