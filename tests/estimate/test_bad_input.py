@@ -136,6 +136,30 @@ def test_damaged_bytes_never_panic(trace):
 
 
 @pytest.mark.parametrize(
+    ("count", "huge"),
+    [(b"schema\x15\x14", b"schema\x15\xfe"), (b"\x16\x06\x19\x1c", b"\x16\x06\x19\xfc\xff")],
+    ids=["columns", "row groups"],
+)
+def test_a_huge_count_in_the_footer_is_not_allocated_for(trace, count, huge):
+    pq.write_table(pq.read_table(trace, columns=CONTRACT), trace)
+    whole = trace.read_bytes()
+    length = int.from_bytes(whole[-8:-4], "little")
+    body, footer = whole[: -8 - length], whole[-8 - length : -8]
+    assert count in footer
+    footer = footer.replace(count, huge + b"\xff\xff\xff\x07", 1)
+    trace.write_bytes(body + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    assert_problem(attempt(trace), str(trace))
+
+
+def test_a_dictionary_that_claims_too_many_entries_is_refused(trace):
+    pq.write_table(pq.read_table(trace, columns=CONTRACT), trace, compression="none")
+    # Three entries and two optional fields make way for 8,191 entries and one field.
+    header, damaged = b"\x4c\x15\x06\x15\x00\x12\x00", b"\x4c\x15\xfe\x7f\x15\x00\x00"
+    trace.write_bytes(trace.read_bytes().replace(header, damaged, 1))
+    assert_problem(attempt(trace), "more entries than it has room for")
+
+
+@pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"format_version": 2}, "version 2"),

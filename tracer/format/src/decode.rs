@@ -12,6 +12,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
+use crate::checked;
 use crate::columns::{Column, Value};
 use crate::texts::Texts;
 use crate::units::{arrow_schema, unit};
@@ -184,7 +185,7 @@ fn decode(
                     None
                 } {
                     Some(numbers) => Source::TextNumbers(numbers),
-                    None => Source::Values(group.get_column_reader(*place)?),
+                    None => Source::Values(checked::column_reader(&*group, *place)?),
                 },
             );
         }

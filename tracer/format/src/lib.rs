@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod checked;
 mod columns;
 mod decode;
 mod encode;
