@@ -62,4 +62,6 @@ reasons! {
     Aliased = "aliased", "an array that it writes overlaps another argument";
     RoundingMode = "rounding_mode", "the thread does not round to nearest";
     SmallStack = "small_stack", "too little of the thread's stack is left for CUDA";
+    Queued = "queued", "too many of the run's other calls were waiting for the GPU";
+    OftenDeclined = "often_declined", "the GPU has turned down too many calls like it";
 }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
 use crate::policy::Level;
 use crate::profile::Profile;
 use crate::store::{self, Format};
+use crate::{Problem, Routine, Shape};
 
 const FORMAT: Format = Format {
     noun: "verdict",
@@ -42,6 +42,9 @@ pub struct Verdict {
     /// The kernels worth loading ahead of the first call.
     #[serde(default)]
     pub kernels: Vec<Kernel>,
+    /// The CPU times of the trace that it rests on, if it rests on one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_times: Vec<CpuTime>,
 }
 
 /// The GPU code for one kind of call.
@@ -51,6 +54,29 @@ pub struct Kernel {
     pub routine: String,
     /// Whether eigenvectors or singular vectors are computed.
     pub vectors: bool,
+}
+
+/// How long a kind of call took in a trace. The shim begins with it, and so routes as the estimate did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CpuTime {
+    /// The routine, such as `dsyevd`.
+    pub routine: String,
+    /// Its options, such as `VL`.
+    pub flags: String,
+    /// Its `m`, `n` and `k`.
+    pub sizes: [u64; 3],
+    /// The time of one call.
+    pub seconds: f64,
+    /// How many calls were under way at once, on average.
+    pub overlap: f64,
+}
+
+impl CpuTime {
+    /// The call, if this release knows it.
+    pub fn shape(&self) -> Option<Shape> {
+        let (routine, [m, n, k]) = (Routine::from_name(&self.routine)?, self.sizes);
+        Some(Shape::new(routine, self.flags.as_bytes(), m, n, k)).filter(Shape::is_valid)
+    }
 }
 
 /// What a stored verdict is held against.
@@ -80,6 +106,7 @@ impl Verdict {
             skipped_runs: 0,
             level: None,
             kernels: Vec::new(),
+            cpu_times: Vec::new(),
         }
     }
 

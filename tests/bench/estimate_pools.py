@@ -22,6 +22,10 @@ from support.processes import Argument
 
 GPU_MS = 50
 STARTUP_MS = 100
+# Processes take turns at two fifths of a start, as the model has it.
+DELAYS = (
+    f"cuInit:{STARTUP_MS * 3 // 5},cublasCreate_v2:{STARTUP_MS * 2 // 5},cublasDgemm_v2:{GPU_MS}"
+)
 # How much faster a call is on all cores, as calibration times it, than on one.
 SCALING = 6
 
@@ -56,15 +60,21 @@ CASES = [
 ]
 
 
-def measure(case: Case) -> tuple[float, float, list[float]]:
-    """The plain time, the prediction, and the times of two runs that follow the estimate."""
+def forget_kernels(home: Path) -> None:
+    """The small call that loads a kernel ahead would sleep for as long as a large one."""
+    for path in home.glob("verdicts/*"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"kernels": []}))
+
+
+def measure(case: Case) -> tuple[float, float | None, list[float]]:
+    """The plain time, the prediction if a GPU pays, and the times of two runs that follow."""
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
-        times_s = {"cpu_s": case.all_cores_ms / 1e3, "gpu_s": (GPU_MS + 1) / 1e3}
-        write_profile(home, **times_s, startup_s=STARTUP_MS / 1e3)
+        cpu_s, gpu_s = case.all_cores_ms / 1e3, (GPU_MS + 1) / 1e3
+        write_profile(home, cpu_s=cpu_s, gpu_s=gpu_s, startup_s=STARTUP_MS / 1e3)
         env = install_double(home / "cuda") | {
             "GPU_OFFLOAD_HOME": folder,
-            "GPU_OFFLOAD_DOUBLE_SLOW": f"cuInit:{STARTUP_MS},cublasDgemm_v2:{GPU_MS}",
+            "GPU_OFFLOAD_DOUBLE_SLOW": DELAYS,
             "GPU_OFFLOAD_DOUBLE_SHARED": f"{folder}/gpu",
             "OPENBLAS_NUM_THREADS": "1",
             "POOL_MS": str(case.cpu_ms),
@@ -78,8 +88,12 @@ def measure(case: Case) -> tuple[float, float, list[float]]:
 
         plain_s = timed(binary("gpu-offload"), "measure")
         estimate = run(binary("gpu-offload"), "estimate", "--json", home / "trace.parquet", env=env)
-        runs_s = [timed(binary("gpu-offload-inject"), "run") for _ in range(2)]
-        return plain_s, json.loads(estimate.stdout)["predicted_wall_s"], runs_s
+        runs_s = []
+        for _ in range(2):
+            forget_kernels(home)
+            runs_s.append(timed(binary("gpu-offload-inject"), "run"))
+        verdict = json.loads(estimate.stdout)
+        return plain_s, verdict["predicted_wall_s"] if verdict["pays"] else None, runs_s
 
 
 def main() -> None:
@@ -95,6 +109,9 @@ def main() -> None:
         for case, (plain_s, predicted_s, runs_s) in zip(
             cases, threads.map(measure, cases), strict=True
         ):
+            if predicted_s is None:
+                print(f"| {case} | {plain_s:.2f} | does not pay | | |")
+                continue
             cells = [f"{run_s:.2f} ({predicted_s / run_s - 1:+.0%})" for run_s in runs_s]
             print(f"| {case} | {plain_s:.2f} | {predicted_s:.2f} | {' | '.join(cells)} |")
             errors += [abs(predicted_s / run_s - 1) for run_s in runs_s]

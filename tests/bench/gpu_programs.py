@@ -3,6 +3,7 @@
 Run it as root, after `gpu-offload calibrate`. The CPU's time is that of an untraced run. Times are
 of whole processes: the launcher, the GPU's start-up and the exit are in them. The prediction and
 the offloaded time are medians of as many runs, since a program's own work varies between them.
+Each is the first run after an estimate, with nothing learned before it.
 With three runs, a program takes about five times its time on the CPU.
 
     gpu_programs.py [--only NAME ...] [--scale 1] [--runs 3] [--traces DIR]
@@ -11,10 +12,13 @@ With three runs, a program takes about five times its time on the CPU.
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,6 +59,18 @@ def timed(*words: str | Path, **env: str) -> tuple[float, str]:
     return time.perf_counter() - start, output
 
 
+@contextmanager
+def fresh_state() -> Iterator[dict[str, str]]:
+    """The variables for a state with this machine's calibration, no verdict and nothing learned."""
+    status = json.loads(run(binary("gpu-offload"), "status", "--json").stdout)
+    with tempfile.TemporaryDirectory() as home:
+        if status["profile"]["source"] == "calibration":
+            own = Path(status["state_dir"]) / "profile.json"
+            shutil.copy(own if own.exists() else "/etc/gpu-offload/profile.json", home)
+        timed(*INJECT, "true", GPU_OFFLOAD_HOME=home)  # unpacks the shim
+        yield {"GPU_OFFLOAD_HOME": home}
+
+
 @dataclass
 class Measurement:
     """One program's times. The estimate is the one with the median prediction."""
@@ -88,9 +104,10 @@ def measure(name: str, scale: float, runs: int, traces: Path) -> Measurement:
     cpu_s, plain = timed(*program)
     for file in (traces / f"{name}-{number}" for number in range(runs)):
         run(binary("gpu-offload-trace"), "-o", f"{file}.parquet", "--", *program)
-        estimate = run(binary("gpu-offload"), "estimate", "--json", f"{file}.parquet")
+        with fresh_state() as env:
+            estimate = run(binary("gpu-offload"), "estimate", "--json", f"{file}.parquet", env=env)
+            seconds, offloaded = timed(*INJECT, f"--report={file}.json", *program, **env)
         estimates.append(json.loads(estimate.stdout))
-        seconds, offloaded = timed(*INJECT, f"--report={file}.json", *program)
         times.append(seconds)
     return Measurement(
         cpu_s,
@@ -128,11 +145,10 @@ def not_gaining(scale: float, runs: int) -> None:
     for name in NOT_GAINING:
         pairs = []
         for round_number in range(runs):
-            with tempfile.TemporaryDirectory() as home:
-                timed(*INJECT, "true", GPU_OFFLOAD_HOME=home)  # unpacks the shim
+            with fresh_state() as env:
                 step = 1 if round_number % 2 else -1  # Each side goes first in turn.
                 times = [
-                    timed(*prefix, *command(name, scale), GPU_OFFLOAD_HOME=home)[0]
+                    timed(*prefix, *command(name, scale), **env)[0]
                     for prefix in ((), INJECT)[::step]
                 ]
                 pairs.append(times[::step])

@@ -1,6 +1,7 @@
 """`status`, `doctor`, and the commands that are handed to the injector."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -39,6 +40,14 @@ def test_status_says_when_the_machine_is_uncalibrated_or_has_changed(home):
     assert "not calibrated" in front("status").stdout
     write_profile(home / "profile.json", machine={"threads": 9999})
     assert "stale: the number of usable cores was 9999" in front("status").stdout
+
+
+def test_a_calibration_is_tied_to_the_librarys_thread_count(home):
+    cores = len(os.sched_getaffinity(0))
+    write_profile(home / "profile.json", machine={"threads": cores, "thread_limit": 1})
+    said = front("status", env={"OMP_NUM_THREADS": cores}).stdout
+    assert "stale: the limit on the CPU library's threads was 1 and is now none" in said
+    assert "stale" not in front("status", env={"OMP_NUM_THREADS": 1}).stdout
 
 
 @pytest.mark.root

@@ -21,11 +21,25 @@ def test_simultaneous_calls_count_once_and_queue_for_the_gpu():
     assert result["predicted_wall_s"] == approx(4 + 4 * GPU_S)
 
 
-def test_a_gpu_that_beats_one_worker_can_lose_to_many():
+def test_workers_that_would_wait_too_long_for_the_gpu_stay_on_the_cpu():
+    rows = [call(2, 1, tid=tid) for tid in range(16)]
+    result = estimate(write_trace(rows, wall=3))
+    # The seventh would end after 0.7 s, which is not 1.5 times as fast.
+    assert {it["route"]: it["calls"] for it in result["routines"]} == {"gpu": 6, "queued": 10}
+    assert (result["predicted_wall_s"], result["pays"]) == (approx(3), False)
+
+
+def test_a_pool_that_outruns_the_gpu_works_on_both_sides():
     rows = [call(2 + i, 1, pid=pid) for pid in range(10, 26) for i in range(10)]
     result = estimate(write_trace(rows, wall=12), gpu=write_profile(startup_s=0.1))
-    assert result["predicted_wall_s"] == approx(2 + 160 * GPU_S)
-    assert result["pays"] is False
+    assert 2 + 160 / (16 + 1 / GPU_S) < result["predicted_wall_s"] < 11
+
+
+def test_the_shim_is_given_the_traced_times_and_their_overlap():
+    rows = [call(2, 6, tid=1), call(2, 4, tid=2)]
+    (time,) = estimate(write_trace(rows, wall=10))["cpu_times"]
+    assert time["routine"] == "dgemm"
+    assert (time["seconds"], time["overlap"]) == approx((5, 10 / 6))
 
 
 def test_independent_processes_each_save_only_their_own_calls():

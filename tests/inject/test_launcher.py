@@ -151,6 +151,13 @@ def test_a_static_program_is_run_and_said_to_be_out_of_reach():
     assert outcome.stderr.count("cannot be injected: it is statically linked") == 1
 
 
+def test_a_static_program_behind_a_wrapper_is_not_said_to_make_no_call():
+    Path("static.c").write_text("int main(void) { return 0; }")
+    program = compile_program(Path("static.c").resolve(), "-static")
+    said = inject("--force", "nice", "-n", "1", program).stderr
+    assert said == f"gpu-offload: {program} cannot be injected: it is statically linked\n"
+
+
 @pytest.mark.root
 def test_a_set_uid_program_is_said_to_be_out_of_reach():
     program = Path(shutil.copy("/bin/true", "."))

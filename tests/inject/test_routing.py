@@ -35,6 +35,23 @@ def test_a_gpu_that_loses_despite_its_profile_is_left_and_that_is_remembered(gpu
     assert second.stdout.endswith("no CUDA\n")
 
 
+def test_a_worker_that_ends_with_no_exit_handler_leaves_what_it_learned(double, home):
+    write_profile(home, cpu_s=1, gpu_s=2, startup_s=0)
+    inject(products(str(stand_in("-DSLEEP_MS=150"))), "200", "_exit", env=double)
+    (learned,) = (home / "learned").iterdir()
+    assert '"side":"cpu"' in learned.read_text()
+
+
+def test_calls_that_the_gpu_keeps_turning_down_are_kept_from_it(double, home):
+    write_profile(home, cpu_s=0.05, gpu_s=0.001, startup_s=0)
+    slow = double | {"GPU_OFFLOAD_DOUBLE_SLOW": "cuCtxPushCurrent_v2:100"}
+    script = "import numpy as np; a = np.full((200, 200), np.nan); [a @ +a for _ in range(9)]"
+    outcome = inject(sys.executable, "-c", script, env=slow)
+    assert outcome.reasons("dgemm")["not_finite"] == 2
+    assert "often_declined" in outcome.reasons("dgemm")
+    assert "calls that the GPU turned down lost" in outcome.stderr
+
+
 def test_damaged_corrections_are_learned_again(gpu, home):
     write_profile(home, cpu_s=1, gpu_s=2, startup_s=0)
     inject(instant(), "200", env=gpu)
@@ -130,6 +147,44 @@ def test_the_router_backs_off_and_comes_back(monitored, children):
     assert "1 on the CPU (the GPU is busy or throttled, or another thread is in geev)" in summary
 
 
+def test_a_long_call_of_its_own_is_not_taken_for_another_programs_load(monitored, home, children):
+    Path("gpus").write_text(IDLE)
+    write_profile(home, cpu_s=100, gpu_s=5, startup_s=0)
+    slow = monitored | {"GPU_OFFLOAD_DOUBLE_SLOW": "cublasDgemm_v2:5000"}
+    script = f"{products()} cuda 200 & read line; {products()} 200; wait"
+    child = children.start(binary("gpu-offload-inject"), "run", "sh", "-c", script, env=slow)
+    read_until(child.stdout, "no CUDA")
+    time.sleep(2.5)
+    Path("gpus").write_text("95 70 0 1")
+    assert "2 calls ran on the GPU" in child.communicate("\n", timeout=60)[1]
+
+
+def chosen_gpus(env, gpus, *command):
+    """The ordinals that the command's processes take, and its calls on them."""
+    Path("gpus").write_text("\n".join(gpus))
+    # This driver is the double, but for saying which device it is asked for.
+    Path("driver.c").write_text(r"""
+        #include <stdio.h>
+        int cuDeviceGet(int *device, int ordinal) { printf("%d\n", ordinal); return *device = 0; }
+    """)
+    double = ["-Wl,--no-as-needed", str(binary("libgpu_offload_double.so"))]
+    driver = library(str(Path("driver.c").resolve()), *double, name="libcuda.so.1")
+    path = {"GPU_OFFLOAD_CUDA_PATH": f"{driver.parent}:{env['GPU_OFFLOAD_CUDA_PATH']}"}
+    outcome = inject("--force", *command, env=env | path)
+    return [int(it) for it in outcome.stdout.split()], outcome.on_gpu("dgemm")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "ordinals"),
+    [(["", "", ""], [1, 2, 0]), ([f"LOCAL_RANK={it}" for it in (2, 1, 0)], [2, 1, 0])],
+    ids=["inherited", "their own"],
+)
+def test_the_workers_of_a_batch_job_spread_out(monitored, ranks, ordinals):
+    script = "; ".join(f"{rank} {products()} 200" for rank in ranks)
+    env = monitored | {"SLURM_LOCALID": 1}
+    assert chosen_gpus(env, [IDLE] * 3, "sh", "-c", script) == (ordinals, 3)
+
+
 @pytest.mark.parametrize(
     ("gpus", "env", "ordinal"),
     [
@@ -140,17 +195,7 @@ def test_the_router_backs_off_and_comes_back(monitored, children):
     ],
 )
 def test_the_freest_visible_gpu_is_taken(monitored, gpus, env, ordinal):
-    Path("gpus").write_text("\n".join(gpus))
-    # This driver is the double, but for saying which device it is asked for.
-    Path("driver.c").write_text(r"""
-        #include <stdio.h>
-        int cuDeviceGet(int *device, int ordinal) { printf("%d\n", ordinal); return *device = 0; }
-    """)
-    double = ["-Wl,--no-as-needed", str(binary("libgpu_offload_double.so"))]
-    driver = library(str(Path("driver.c").resolve()), *double, name="libcuda.so.1")
-    path = {"GPU_OFFLOAD_CUDA_PATH": f"{driver.parent}:{monitored['GPU_OFFLOAD_CUDA_PATH']}"}
-    outcome = inject("--force", products(), "200", env=monitored | path | env)
-    assert (outcome.stdout, outcome.on_gpu("dgemm")) == (f"{ordinal}\n", 1)
+    assert chosen_gpus(monitored | env, gpus, products(), "200") == ([ordinal], 1)
 
 
 @pytest.mark.parametrize(("level", "loaded"), [(None, "no CUDA"), ("ten", "no CUDA"), (10, "CUDA")])

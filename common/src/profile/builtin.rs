@@ -45,17 +45,6 @@ impl Profile {
         Self::built_in(Self::built_in_names().find(|name| branded && is_named(&words, name))?)
     }
 
-    /// The model of this machine's first NVIDIA GPU, as the driver gives it without being loaded.
-    pub fn installed_gpu() -> Option<String> {
-        let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
-        let first = gpus.flatten().map(|entry| entry.path()).min()?;
-        let information = std::fs::read_to_string(first.join("information")).ok()?;
-        let model = information
-            .lines()
-            .find_map(|line| line.strip_prefix("Model:"))?;
-        Some(model.trim().to_owned())
-    }
-
     /// The built-in profile that is most like the GPU model `gpu`, or else the default.
     pub fn nearest_built_in(gpu: Option<&str>) -> Result<Self, Problem> {
         let nearest = gpu.and_then(nearest_name).and_then(Self::built_in);

@@ -1,9 +1,11 @@
 //! What a profile is tied to, and whether that has changed.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
+
+use super::Profile;
 
 /// What a profile was measured on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub struct Machine {
     pub cpu: String,
     /// How many cores the process could use.
     pub threads: u32,
+    /// How many threads the environment allowed the CPU library, if that was fewer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread_limit: Option<u32>,
     /// The CPU library.
     pub blas: String,
     /// The files of the CPU library and of cuBLAS.
@@ -45,7 +50,57 @@ impl LibraryFile {
     }
 }
 
+impl Profile {
+    /// The model of the first GPU that CUDA would show, as the driver gives it without being loaded.
+    pub fn installed_gpu() -> Option<String> {
+        let gpus = fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
+        let mut folders = Vec::from_iter(gpus.flatten().map(|entry| entry.path()));
+        folders.sort();
+        let read = |folder: &PathBuf| fs::read_to_string(folder.join("information")).ok();
+        let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+        first_visible(folders.iter().map(read), &visible)
+    }
+}
+
+/// Numbers are taken in the order of PCI addresses. Where `visible` names no GPU here, as in a
+/// container that numbers its own, the first is as good a guess as any.
+fn first_visible(gpus: impl Iterator<Item = Option<String>>, visible: &str) -> Option<String> {
+    let wanted = visible.split(',').next().unwrap_or("").trim();
+    let mut first = None;
+    for (number, information) in gpus.enumerate() {
+        let information = information.unwrap_or_default();
+        let field = |name| (information.lines()).find_map(|it| Some(it.strip_prefix(name)?.trim()));
+        let model = field("Model:").map(str::to_owned);
+        let by_uuid = wanted.starts_with("GPU-");
+        let is_wanted = match by_uuid {
+            true => field("GPU UUID:").is_some_and(|uuid| uuid.starts_with(wanted)),
+            false => wanted.parse().unwrap_or(0) == number,
+        };
+        if is_wanted && model.is_some() {
+            return model;
+        }
+        first = first.or(model);
+    }
+    first
+}
+
 impl Machine {
+    /// The variables that set how many threads a CPU library uses.
+    pub const THREAD_COUNTS: [&str; 4] = [
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "BLIS_NUM_THREADS",
+    ];
+
+    /// The fewest threads that one of those allows, if that is fewer than the usable cores.
+    pub fn current_thread_limit() -> Option<u32> {
+        let count = |name| env::var(name).ok()?.split(',').next()?.trim().parse().ok();
+        let counts = Self::THREAD_COUNTS.into_iter().filter_map(count);
+        let least: u32 = counts.filter(|&count| count > 0).min()?;
+        ((least as usize) < std::thread::available_parallelism().ok()?.get()).then_some(least)
+    }
+
     /// The model of this machine's CPU.
     pub fn installed_cpu() -> Option<String> {
         let cpus = fs::read_to_string("/proc/cpuinfo").ok()?;
@@ -56,6 +111,7 @@ impl Machine {
     /// Why it no longer describes this machine, whose GPU is the model `gpu`, if it does not.
     pub fn staleness(&self, gpu: Option<String>) -> Option<String> {
         let threads = std::thread::available_parallelism().ok();
+        let limit = |limit: Option<u32>| limit.map_or("none".into(), |count| count.to_string());
         let facts = [
             ("GPU", self.gpu.clone(), gpu),
             ("CPU", self.cpu.clone(), Self::installed_cpu()),
@@ -63,6 +119,11 @@ impl Machine {
                 "number of usable cores",
                 self.threads.to_string(),
                 threads.map(|count| count.to_string()),
+            ),
+            (
+                "limit on the CPU library's threads",
+                limit(self.thread_limit),
+                Some(limit(Self::current_thread_limit())).filter(|_| self.threads > 0),
             ),
         ];
         let hardware = facts.into_iter().filter_map(|(what, was, now)| {
@@ -85,6 +146,22 @@ impl Machine {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_gpu_is_the_first_that_cuda_is_to_show() {
+        let gpus = [("Small", "GPU-aa11"), ("Large", "GPU-bb22")]
+            .map(|(model, uuid)| Some(format!("Model: \t\t {model}\nGPU UUID: \t {uuid}\n")));
+        for (visible, model) in [
+            ("", "Small"),
+            ("1,0", "Large"),
+            ("GPU-bb", "Large"),
+            ("7", "Small"),
+            ("MIG-cc33", "Small"),
+        ] {
+            let found = first_visible(gpus.iter().cloned(), visible);
+            assert_eq!(found.as_deref(), Some(model), "{visible}");
+        }
+    }
 
     #[test]
     fn a_library_that_changes_or_goes_makes_a_calibration_stale() {

@@ -8,7 +8,7 @@ use std::{env, io};
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Machine, Profile, Source};
-use gpu_offload_common::verdict::{Circumstances, Kernel, Verdict};
+use gpu_offload_common::verdict::{Circumstances, CpuTime, Kernel, Verdict};
 use gpu_offload_common::{Problem, store};
 use serde::Deserialize;
 
@@ -30,6 +30,8 @@ pub struct Outlook {
     pub warm: Vec<String>,
     /// The kernels that they should load.
     pub kernels: Vec<Kernel>,
+    /// The CPU times that a trace of the command showed.
+    pub cpu_times: Vec<CpuTime>,
     /// The time of the traced run, and the time predicted for this one.
     pub walls_s: Option<(f64, f64)>,
     /// The profile to judge this run by, if its verdict is to be stored.
@@ -51,6 +53,8 @@ struct Estimate {
     warm: Vec<String>,
     #[serde(default)]
     kernels: Vec<Kernel>,
+    #[serde(default)]
+    cpu_times: Vec<CpuTime>,
 }
 
 /// The hash that a command's verdict is stored under.
@@ -82,6 +86,7 @@ pub fn decide(
     let mut outlook = Outlook::default();
     if let Some(estimate) = estimate {
         (outlook.warm, outlook.kernels) = (estimate.warm, estimate.kernels);
+        outlook.cpu_times = estimate.cpu_times;
         outlook.walls_s = Some((estimate.wall_s, estimate.predicted_wall_s));
     } else if !frozen && let Some(mut verdict) = stored(job, level) {
         if !verdict.pays {
@@ -94,6 +99,7 @@ pub fn decide(
             )));
         }
         (outlook.warm, outlook.kernels) = (verdict.warm, verdict.kernels);
+        outlook.cpu_times = verdict.cpu_times;
     }
     // Read even if it is not needed here, so that a damaged one is refused before the run.
     let (profile, source) = Profile::for_this_machine(Profile::installed_gpu().as_deref())?;

@@ -88,6 +88,14 @@ impl<'a> Job<'a> {
         noticed.or_else(|| (shared.ledger.loaded.get() == 0).then(never_loaded))
     }
 
+    /// Why a program among the arguments, as of `nice` or `mpirun`, would be out of reach.
+    pub fn obstacle_behind_wrapper(&self) -> Option<String> {
+        self.words.iter().skip(1).take(16).find_map(|word| {
+            let program = program::find(word).ok()?;
+            Some(program::obstacle(&program)?.explain(&program))
+        })
+    }
+
     fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);

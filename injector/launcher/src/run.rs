@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use gpu_offload_common::Problem;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::Profile;
-use gpu_offload_state::{Mode, Orders};
+use gpu_offload_state::{Mode, Orders, Rank};
 
 use crate::gate::{self, Gate, Outlook};
 use crate::launch::{self, Job};
@@ -70,7 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
         Gate::Open(outlook) => outlook,
         Gate::Closed(why) => return args.run_plain(&job, file.as_ref(), why),
     };
-    let orders = args.orders(&outlook);
+    let orders = args.orders(&job, &outlook);
     let all_counted = orders.count_all;
     let (command, shared) = match job.prepare(orders, 0) {
         Ok(prepared) => prepared,
@@ -105,7 +105,10 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
         );
     }
     args.tell(report.reason.clone().filter(|_| report.reason != obstacle));
-    if report.reason.is_none() || !report.routines.is_empty() {
+    if report.reason.is_none() && report.routines.is_empty() && !args.quiet {
+        let hidden = job.obstacle_behind_wrapper();
+        args.tell(hidden.map_or_else(|| summary::routes(&report, all_counted), |why| vec![why]));
+    } else if !report.routines.is_empty() {
         args.tell(summary::routes(&report, all_counted));
     }
     args.tell(if args.verify {
@@ -136,7 +139,7 @@ fn agreement(report: &Report) -> Result<(), Problem> {
 }
 
 impl Args {
-    fn orders(&self, outlook: &Outlook) -> Orders {
+    fn orders(&self, job: &Job, outlook: &Outlook) -> Orders {
         Orders {
             mode: match (self.force, self.frozen) {
                 (true, _) => Mode::Force,
@@ -151,6 +154,9 @@ impl Args {
             emulate_fp64: self.emulate_fp64,
             warm: outlook.warm.clone(),
             kernels: outlook.kernels.clone(),
+            cpu_times: outlook.cpu_times.clone(),
+            command: Some(gate::hash(job)),
+            rank: Rank::from_environment(),
             ledger: None,
         }
     }

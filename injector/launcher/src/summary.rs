@@ -55,6 +55,13 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
             time(report.start_up_s),
         )
     });
+    let declined_s = ledger.declined_s.get();
+    let declined = (declined_s >= 1e-3).then(|| {
+        format!(
+            "calls that the GPU turned down lost {} there",
+            time(declined_s)
+        )
+    });
     let threads = ledger.gpu_threads.get();
     let overlap = (cpu_s > 0.0 && threads > 1).then(|| {
         format!(
@@ -72,7 +79,10 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
                 time(traced_s)
             )
         });
-    [in_calls, overlap, whole].into_iter().flatten().collect()
+    [in_calls, overlap, declined, whole]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// What `--verify` found.

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod corrections;
+mod declines;
+mod plan;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,10 +15,11 @@ use std::sync::Arc;
 use gpu_offload_common::policy::{Candidate, Decision, Level, Route, Router};
 use gpu_offload_common::profile::Model;
 use gpu_offload_common::{Reason, Shape};
-use serde::{Deserialize, Serialize};
 
-use corrections::Class;
 pub use corrections::Corrections;
+use corrections::{Class, Finding};
+use declines::Declines;
+pub use plan::{Company, Plan, Sample, Side};
 
 /// The share of the time that trying a side may take, if it has never been timed.
 const FIRST_TRIAL_SHARE: f64 = 0.1;
@@ -24,26 +27,9 @@ const FIRST_TRIAL_SHARE: f64 = 0.1;
 const LATER_TRIAL_SHARE: f64 = 0.01;
 /// The GPU is tried only if it would win were its predicted time too long by this factor.
 const DOUBT: f64 = 10.0;
-
-/// Where a call ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Side {
-    /// In the program's own library.
-    Cpu,
-    /// On the GPU.
-    Gpu,
-}
-
-/// Where a call is to run, and the times that this rests on.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// The route and the corrected times.
-    pub decision: Decision,
-    candidate: Candidate,
-    /// Whether its time on the GPU would include loading kernels, and so say little of later calls.
-    pub cold: bool,
-}
+/// A first call is excused this many times the profile's allowance for it, and a start-up's time,
+/// or a second, for the buffers and libraries that all routines share.
+const LOADING: f64 = 3.0;
 
 /// The router of one process.
 #[derive(Debug)]
@@ -56,6 +42,7 @@ pub struct Learner {
     warm: Vec<bool>,
     /// For each class, the time spent on the other side since its own was last tried.
     untried_s: HashMap<Class, f64>,
+    declines: Declines,
 }
 
 impl Learner {
@@ -72,6 +59,7 @@ impl Learner {
             hindsight,
             warm,
             untried_s,
+            declines: Declines::default(),
         }
     }
 
@@ -97,60 +85,60 @@ impl Learner {
         self.router.mark_started();
         Ok(Plan {
             decision: self.router.decide(candidate),
+            loading_s: 0.0,
             candidate,
-            cold: false,
+            level: self.level,
+            cpu_overlap: None,
         })
     }
 
     /// Routes a call by the corrected profile, or says why no timings could send it to the GPU.
     pub fn plan(&mut self, shape: &Shape, corrections: &Corrections) -> Result<Plan, Reason> {
         let candidate = Candidate::weigh(&self.model, shape)?;
-        let curve = Model::curve_index(shape);
-        let first = !self.warm[curve];
-        let first_call_s = if first {
-            candidate.times.first_call_s
-        } else {
-            0.0
-        };
+        let cold = !self.warm[Model::curve_index(shape)];
         let mut corrected = candidate;
         corrected.times = corrections.correct(shape, candidate.times);
-        corrected.times.first_call_s = first_call_s;
+        let loading_s = if cold {
+            LOADING * candidate.times.first_call_s + self.model.startup_s().max(1.0)
+        } else {
+            corrected.times.first_call_s = 0.0;
+            0.0
+        };
         let mut decision = self.router.decide(corrected);
-        let Decision {
-            route,
-            cpu_s,
-            gpu_s,
-            ..
-        } = decision;
-        if route == Route::Gpu && self.trial_due(shape, Side::Cpu, cpu_s, corrections) {
-            self.untried_s.remove(&Class::new(shape, Side::Cpu));
-            decision.route = Route::Cpu(Reason::Remeasured);
-        } else if route == Route::Cpu(Reason::SmallGain) && self.level.accepts(cpu_s, gpu_s / DOUBT)
-        {
-            let startup_s = if self.router.started() {
-                0.0
-            } else {
-                self.model.startup_s()
-            };
-            if self.trial_due(
-                shape,
-                Side::Gpu,
-                gpu_s + first_call_s + startup_s,
-                corrections,
-            ) {
+        let Decision { cpu_s, gpu_s, .. } = decision;
+        let [on_cpu, on_gpu] = [Side::Cpu, Side::Gpu].map(|side| Class::new(shape, side));
+        let best_gpu_s = gpu_s.min(candidate.times.gpu_s) / DOUBT;
+        let trial_s = match self.router.started() {
+            true => gpu_s + corrected.times.first_call_s,
+            false => gpu_s + corrected.times.first_call_s + self.model.startup_s(),
+        };
+        match decision.route {
+            Route::Gpu if self.trial_due(&on_cpu, cpu_s, corrections) => {
+                self.untried_s.remove(&on_cpu);
+                decision.route = Route::Cpu(Reason::Remeasured);
+            }
+            Route::Cpu(Reason::SmallGain)
+                if self.level.accepts(cpu_s, best_gpu_s)
+                    && self.trial_due(&on_gpu, trial_s, corrections) =>
+            {
                 // A first call says little about later ones, so the next call is a trial too.
-                if !first {
-                    self.untried_s.remove(&Class::new(shape, Side::Gpu));
+                if !cold {
+                    self.untried_s.remove(&on_gpu);
                 }
                 self.router.mark_started();
                 decision.route = Route::Gpu;
             }
+            _ => {}
         }
-        self.warm[curve] |= decision.route == Route::Gpu;
+        if decision.route == Route::Gpu && !self.declines.allow(&on_gpu, cpu_s - gpu_s) {
+            decision.route = Route::Cpu(Reason::OftenDeclined);
+        }
         Ok(Plan {
             decision,
+            loading_s,
             candidate,
-            cold: first,
+            level: self.level,
+            cpu_overlap: corrections.overlap(&on_cpu),
         })
     }
 
@@ -159,24 +147,43 @@ impl Learner {
         &mut self,
         shape: &Shape,
         plan: &Plan,
-        side: Side,
-        seconds: f64,
+        sample: &Sample,
         corrections: &mut Corrections,
     ) -> f64 {
-        let predicted = plan.candidate.times;
-        let (predicted_s, other) = match side {
-            Side::Cpu => (predicted.cpu_s, Side::Gpu),
-            Side::Gpu => (predicted.gpu_s, Side::Cpu),
-        };
-        if side == Side::Cpu || !plan.cold || seconds < plan.decision.gpu_s {
-            corrections.observe(Class::new(shape, side), seconds / predicted_s);
-        }
-        *self.untried_s.entry(Class::new(shape, other)).or_default() += seconds;
-
+        let (predicted, seconds) = (plan.candidate.times, sample.seconds);
+        let [on_cpu, on_gpu] = [Side::Cpu, Side::Gpu].map(|side| Class::new(shape, side));
         let mut known = plan.candidate;
-        known.times = corrections.correct(shape, predicted);
-        if side == Side::Cpu {
+        if sample.side == Side::Cpu {
+            let finding = Finding {
+                ratio: seconds / predicted.cpu_s,
+                overlap: f64::from(sample.company[0].cpu_calls + 1),
+                is_private: !sample.is_alone(),
+            };
+            corrections.observe(on_cpu, finding);
+            self.declines.note_cpu(&on_gpu, seconds);
+            *self.untried_s.entry(on_gpu).or_default() += seconds;
+            if let Route::Cpu(Reason::Queued | Reason::OftenDeclined) = plan.decision.route {
+                return 0.0;
+            }
+            known.times = corrections.correct(shape, predicted);
             known.times.cpu_s = seconds;
+        } else {
+            self.warm[Model::curve_index(shape)] = true;
+            self.declines
+                .note_gain(&on_gpu, plan.decision.cpu_s - seconds);
+            if let Some(own_s) = plan.own_gpu_s(sample) {
+                let finding = Finding {
+                    ratio: own_s / predicted.gpu_s,
+                    overlap: 1.0,
+                    is_private: false,
+                };
+                corrections.observe(on_gpu, finding);
+            }
+            *self.untried_s.entry(on_cpu).or_default() += seconds;
+            known.times = corrections.correct(shape, predicted);
+            if plan.loading_s == 0.0 && !sample.is_alone() {
+                known.times.gpu_s = seconds;
+            }
         }
         match self.hindsight.decide(known) {
             Decision {
@@ -189,15 +196,20 @@ impl Learner {
         }
     }
 
-    fn trial_due(&self, shape: &Shape, side: Side, cost_s: f64, known: &Corrections) -> bool {
-        let class = Class::new(shape, side);
-        let share = if known.knows(&class) {
+    /// Takes in that the GPU turned a planned call down after `seconds`.
+    pub fn observe_decline(&mut self, shape: &Shape, plan: &Plan, seconds: f64) {
+        let class = Class::new(shape, Side::Gpu);
+        self.declines.note_loss(class, seconds, plan.loading_s);
+    }
+
+    fn trial_due(&self, class: &Class, cost_s: f64, known: &Corrections) -> bool {
+        let share = if known.knows(class) {
             LATER_TRIAL_SHARE
         } else {
             FIRST_TRIAL_SHARE
         };
         self.untried_s
-            .get(&class)
+            .get(class)
             .is_some_and(|spent_s| spent_s * share >= cost_s)
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use gpu_offload_common::policy::{Level, Route};
 use gpu_offload_common::profile::{Curve, Model, Point, Prediction, Profile};
-use gpu_offload_common::{Routine, Shape, store};
-use gpu_offload_learn::{Corrections, Learner, Side};
+use gpu_offload_common::verdict::CpuTime;
+use gpu_offload_common::{Reason, Routine, Shape, store};
+use gpu_offload_learn::{Company, Corrections, Learner, Sample, Side};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -20,8 +21,12 @@ fn product(n: u64) -> Shape {
     Shape::typical(Routine::from_name("dgemm").unwrap(), false, n)
 }
 
-/// A router whose profile gives these times for a product of order 1000.
 fn learner(cpu_s: f64, gpu_s: f64) -> Learner {
+    Learner::new(Arc::new(model(cpu_s, gpu_s)), Level::default())
+}
+
+/// A profile that gives these times for a product of order 1000.
+fn model(cpu_s: f64, gpu_s: f64) -> Model {
     let points = vec![Point {
         n: 1000,
         cpu_s: Some(cpu_s),
@@ -39,7 +44,7 @@ fn learner(cpu_s: f64, gpu_s: f64) -> Learner {
         curves,
         ..Profile::default()
     };
-    Learner::new(Arc::new(Model::new(&profile)), Level::default())
+    Model::new(&profile)
 }
 
 /// The sides that `count` products take when they really need `cpu_s` or `gpu_s`.
@@ -55,7 +60,7 @@ fn sides(
             Route::Gpu => (Side::Gpu, times.1),
             Route::Cpu(_) => (Side::Cpu, times.0),
         };
-        learner.observe(&product(1000), &plan, side, seconds, known);
+        learner.observe(&product(1000), &plan, &Sample::alone(side, seconds), known);
         side
     };
     (0..count).map(call).collect()
@@ -153,12 +158,178 @@ fn a_newer_file_is_refused() {
 
 #[test]
 fn a_call_that_queued_behind_the_warm_up_does_not_count_against_the_gpu() {
-    for (cold, next) in [(true, Side::Gpu), (false, Side::Cpu)] {
+    for (loading_s, next) in [(f64::INFINITY, Side::Gpu), (0.0, Side::Cpu)] {
         let (mut learner, mut known) = (learner(1.0, 0.01), Corrections::default());
         learner.plan(&product(1000), &known).unwrap();
         let mut second = learner.plan(&product(1000), &known).unwrap();
-        second.cold = cold;
-        learner.observe(&product(1000), &second, Side::Gpu, 3.0, &mut known);
+        second.loading_s = loading_s;
+        learner.observe(
+            &product(1000),
+            &second,
+            &Sample::alone(Side::Gpu, 3.0),
+            &mut known,
+        );
         assert_eq!(sides(learner, &mut known, (1.0, 0.01), 1), [next]);
     }
+}
+
+/// Has one product take `seconds` on `side`, among `company`.
+fn observe(
+    learner: &mut Learner,
+    known: &mut Corrections,
+    (side, seconds): (Side, f64),
+    company: Company,
+) {
+    let plan = learner.plan(&product(1000), known).unwrap();
+    let sample = Sample {
+        side,
+        seconds,
+        company: [company; 2],
+    };
+    learner.observe(&product(1000), &plan, &sample, known);
+}
+
+fn company(cpu_calls: u32, gpu_s: f64) -> Company {
+    Company { cpu_calls, gpu_s }
+}
+
+fn assert_near(found: f64, expected: f64) {
+    assert!((found / expected - 1.0).abs() < 0.01, "{found}");
+}
+
+#[test]
+fn one_slow_call_does_not_keep_calls_from_the_gpu() {
+    let mut known = Corrections::default();
+    let mut first = learner(1.0, 0.1);
+    for seconds in [0.2, 8.0] {
+        observe(
+            &mut first,
+            &mut known,
+            (Side::Gpu, seconds),
+            company(0, 0.0),
+        );
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    known.write(file.path()).unwrap();
+    let tomorrow = Corrections::read(file.path(), store::now() + 24 * 3600).unwrap();
+    assert_eq!(tomorrow.correct(&product(1000), SECOND), SECOND);
+
+    let later = sides(learner(1.0, 0.1), &mut known, (1.0, 0.1), 100);
+    assert_eq!((later[0], later[99]), (Side::Cpu, Side::Gpu));
+}
+
+#[test]
+fn a_first_call_counts_for_what_loading_cannot_explain() {
+    for (seconds, ratio) in [(1.35, 1.0), (3.3, 20.0)] {
+        let (mut learner, mut known) = (learner(1.0, 0.1), Corrections::default());
+        observe(
+            &mut learner,
+            &mut known,
+            (Side::Gpu, seconds),
+            company(0, 0.0),
+        );
+        assert_near(known.correct(&product(1000), SECOND).gpu_s, ratio);
+    }
+}
+
+#[test]
+fn a_wait_behind_other_calls_is_not_taken_for_a_slow_gpu() {
+    for (seconds, ratio) in [(1.6, 1.0), (0.3, 1.0), (16.0, 10.0), (0.05, 0.5)] {
+        let (mut learner, mut known) = (learner(9.0, 0.1), Corrections::default());
+        observe(&mut learner, &mut known, (Side::Gpu, 0.2), company(0, 0.0));
+        observe(
+            &mut learner,
+            &mut known,
+            (Side::Gpu, seconds),
+            company(0, 1.5),
+        );
+        assert_near(known.correct(&product(1000), SECOND).gpu_s, ratio);
+    }
+}
+
+#[test]
+fn a_call_queues_while_that_beats_a_cpu_time_that_was_seen() {
+    let (mut learner, mut known) = (learner(0.3, 0.1), Corrections::default());
+    let untimed = learner.plan(&product(1000), &known).unwrap();
+    assert!(untimed.may_queue(company(0, 100.0)));
+
+    observe(&mut learner, &mut known, (Side::Cpu, 1.5), company(3, 0.0));
+    let timed = learner.plan(&product(1000), &known).unwrap();
+    assert!(timed.may_queue(company(3, 0.85)));
+    assert!(!timed.may_queue(company(3, 0.95)));
+    // Eight at once may take twice as long as four did.
+    assert!(timed.may_queue(company(7, 1.85)));
+    assert!(!timed.may_queue(company(7, 1.95)));
+}
+
+#[test]
+fn a_pools_cpu_times_are_kept_for_its_own_command_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("learned.json");
+    let read = |hash| {
+        Corrections::read(&path, store::now())
+            .unwrap()
+            .for_command(hash)
+    };
+    for (hash, seconds, others) in [("lone", 2.0, 0), ("pool", 12.0, 15)] {
+        let mut known = read(hash);
+        let sample = (Side::Cpu, seconds);
+        observe(
+            &mut learner(1.0, 0.1),
+            &mut known,
+            sample,
+            company(others, 0.0),
+        );
+        known.write(&path).unwrap();
+    }
+    for (hash, ratio) in [("lone", 2.0), ("pool", 12.0), ("new", 2.0)] {
+        assert_near(read(hash).correct(&product(1000), SECOND).cpu_s, ratio);
+    }
+}
+
+#[test]
+fn a_traced_time_takes_the_profiles_place_until_a_run_shows_better() {
+    let time = |routine: &str, seconds| CpuTime {
+        routine: routine.into(),
+        flags: "NN".into(),
+        sizes: [1000; 3],
+        seconds,
+        overlap: 1.0,
+    };
+    let mut known = Corrections::default();
+    for (routine, seconds) in [("dgemm", 4.0), ("dgemm", -1.0), ("future", 1.0)] {
+        known.adopt(&model(0.1, 0.1), &time(routine, seconds));
+    }
+    let sides = sides(learner(0.1, 0.1), &mut known, (0.01, 0.1), 6000);
+    assert_eq!((sides[0], sides[5999]), (Side::Gpu, Side::Cpu));
+}
+
+/// The time of 2000 calls of a second, of which the GPU turns some down after a fifth of that.
+fn time_with_declines(is_declined: fn(usize) -> bool) -> f64 {
+    let (mut learner, mut known) = (learner(1.0, 0.2), Corrections::default());
+    let call = |number| {
+        let (shape, on_cpu) = (product(1000), Sample::alone(Side::Cpu, 1.0));
+        let plan = learner.plan(&shape, &known).unwrap();
+        let sample = match plan.decision.route {
+            Route::Gpu if is_declined(number) => {
+                learner.observe_decline(&shape, &plan, 0.2);
+                return 1.2;
+            }
+            Route::Gpu => Sample::alone(Side::Gpu, 0.2),
+            Route::Cpu(reason) => {
+                assert!(matches!(reason, Reason::OftenDeclined | Reason::Remeasured));
+                on_cpu
+            }
+        };
+        learner.observe(&shape, &plan, &sample, &mut known);
+        sample.seconds
+    };
+    (0..2000).map(call).sum()
+}
+
+#[test]
+fn calls_that_the_gpu_turns_down_cost_a_bounded_share() {
+    assert!(time_with_declines(|_| true) < 2000.0 * 1.02);
+    assert!(time_with_declines(|number| number % 10 == 0) < 2000.0 * 0.31);
+    assert!(time_with_declines(|number| number < 1000) < 1020.0 + 220.0);
 }

@@ -3,14 +3,16 @@
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
+use gpu_offload_call::backend::Outcome;
 use gpu_offload_call::{Call, OwnedCall, Provider, Refusal};
 use gpu_offload_common::policy::{LEAST_OPS, Route};
 use gpu_offload_common::{Reason, Shape};
-use gpu_offload_learn::{Plan, Side};
+use gpu_offload_learn::{Plan, Sample};
 use gpu_offload_state::Mode;
 use gpu_offload_verify::Judgement;
 
 use crate::binding::{Binding, Known};
+use crate::company::{self, Stopwatch};
 use crate::entry::Action;
 use crate::exit::Exit;
 use crate::host;
@@ -37,7 +39,7 @@ pub struct Pending {
 enum Sequel {
     #[default]
     Nothing,
-    Learn(Planned),
+    Learn(Planned, Stopwatch),
     Record(Recording),
     Verify(Box<Trial>),
 }
@@ -129,7 +131,7 @@ pub fn end(pending: &mut Pending) {
     pending.exit.inspect(|exit| exit.leave_cpu());
     match std::mem::take(&mut pending.sequel) {
         Sequel::Nothing => {}
-        Sequel::Learn(planned) => planned.learn(Side::Cpu, took.as_secs_f64()),
+        Sequel::Learn(planned, stopwatch) => planned.learn(&stopwatch.stop()),
         Sequel::Record(recording) => recording.end(took),
         Sequel::Verify(trial) => trial.judge(),
     }
@@ -157,12 +159,19 @@ fn route(
             Reason::StartUp,
             Reason::Remeasured,
             Reason::GpuBusy,
+            Reason::Queued,
+            Reason::OftenDeclined,
         ];
         let planned = planned
             .ok()
             .flatten()
             .filter(|_| by_choice.contains(&reason));
-        Some(planned.map_or(Sequel::Nothing, Sequel::Learn))
+        Some(planned.map_or(Sequel::Nothing, |mut planned| {
+            let decision = &mut planned.plan.decision;
+            decision.route = Route::Cpu(reason);
+            let stopwatch = Stopwatch::start(None, decision.cpu_s, company::now(None));
+            Sequel::Learn(planned, stopwatch)
+        }))
     })
 }
 
@@ -226,10 +235,16 @@ fn offload(
         None
     };
 
-    let seconds = gpu.offload(
+    let (outcome, sample) = gpu.offload(
         trial.as_ref().map_or(call, |trial| trial.on_gpu.call()),
+        planned.map(|planned| &planned.plan),
         patience,
     )?;
+    let seconds = sample.seconds;
+    if let Outcome::Declined(reason) = outcome {
+        planned.inspect(|planned| planned.learn_decline(seconds));
+        return Err(reason);
+    }
     // A panic from here on must not send the call, whose arrays now hold results, to the CPU.
     host::unnoticed(|| {
         if trial.is_none() {
@@ -242,27 +257,33 @@ fn offload(
             tally.predicted_gpu_s.add(gpu_s);
         }
         process::count_saving(cpu_s - seconds);
-        planned.inspect(|planned| planned.learn(Side::Gpu, seconds));
+        planned.inspect(|planned| planned.learn(&sample));
     });
     Ok(trial.map(|trial| Sequel::Verify(Box::new(trial))))
 }
 
 impl Planned {
-    fn learn(&self, side: Side, seconds: f64) {
+    fn learn(&self, sample: &Sample) {
         let process = Process::current();
-        let saving_s = process.routing.observe(
-            &self.shape,
-            self.known.library.path(),
-            &self.plan,
-            side,
-            seconds,
-        );
+        let saving_s =
+            process
+                .routing
+                .observe(&self.shape, self.known.library.path(), &self.plan, sample);
         if saving_s != 0.0
             && let (Some(entry), Some(tally)) =
                 (process.entry(), process::tally(self.shape.routine))
         {
             entry.saving_s.add(saving_s);
             tally.worth_warming[usize::from(self.shape.vectors())].set(1);
+        }
+    }
+
+    fn learn_decline(&self, seconds: f64) {
+        let process = Process::current();
+        (process.routing).observe_decline(&self.shape, &self.plan, seconds);
+        if let (Some(entry), Some(ledger)) = (process.entry(), process::ledger()) {
+            entry.saving_s.add(-seconds);
+            ledger.declined_s.add(seconds);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Starting the back end and making calls in it, safely beside fork and exit.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -9,8 +10,10 @@ use std::time::{Duration, Instant};
 use gpu_offload_call::Call;
 use gpu_offload_call::backend::{self, Interface, Outcome, Settings, Start};
 use gpu_offload_common::{Reason, Routine};
+use gpu_offload_learn::{Plan, Sample};
 use gpu_offload_state::Mode;
 
+use crate::company::{self, Stopwatch};
 use crate::monitor::{self, Monitor};
 use crate::process::{self, setup};
 use crate::{host, lifecycle, nesting};
@@ -55,11 +58,18 @@ fn may_be_warmed(routine: &Routine) -> bool {
     setup().orders.mode != Mode::Frozen || !routine.is_hybrid()
 }
 
+#[derive(Clone, Copy)]
+struct Started {
+    back_end: &'static Interface,
+    /// A number that all processes on the same GPU arrive at.
+    gpu: u64,
+}
+
 /// This process's use of the GPU.
 pub struct Gpu {
     /// CUDA is unusable in the child of a process that started it.
     inherited_cuda: bool,
-    back_end: OnceLock<Option<&'static Interface>>,
+    back_end: OnceLock<Option<Started>>,
     monitor: OnceLock<Mutex<Monitor>>,
     warm_up_began: OnceLock<Instant>,
     warm_up_ended: AtomicBool,
@@ -86,11 +96,11 @@ impl Gpu {
     /// Starts the GPU, and loads the kernels that the verdict names, in a thread of its own.
     pub fn warm_up(&'static self) {
         let load = || {
-            let back_end = self.visit(|| self.admit(Duration::ZERO).and_then(|()| self.start()))?;
+            let started = self.visit(|| self.admit(Duration::ZERO).and_then(|()| self.start()))?;
             for kernel in &setup().orders.kernels {
                 if let Some(routine) = Routine::from_name(&kernel.routine).filter(may_be_warmed) {
                     self.visit(|| {
-                        (back_end.warm)(routine, kernel.vectors);
+                        (started.back_end.warm)(routine, kernel.vectors);
                         monitor::note_own_use();
                         Ok(())
                     })?;
@@ -131,25 +141,31 @@ impl Gpu {
         matches!(self.back_end.get(), Some(Some(_)))
     }
 
-    /// Makes a call on the GPU, starting that if need be, and gives the seconds that the call took.
-    /// With `patience`, it gives way to other programs that load the GPU for longer than that.
-    pub fn offload(&self, call: &Call, patience: Option<Duration>) -> Result<f64, Reason> {
+    /// Makes a call on the GPU, starting that if need be. With `patience`, it gives way to other
+    /// programs that load the GPU for longer than that.
+    pub fn offload(
+        &self,
+        call: &Call,
+        plan: Option<&Plan>,
+        patience: Option<Duration>,
+    ) -> Result<(Outcome, Sample), Reason> {
         self.visit(|| {
             let (arrived, settled) = (Instant::now(), self.is_settled());
             patience.map_or(Ok(()), |patience| self.admit(patience))?;
-            let back_end = self.start()?;
+            let Started { back_end, gpu } = self.start()?;
             if !settled && let Some(ledger) = process::ledger() {
                 ledger
                     .start_up_wait_ns
                     .raise(arrived.elapsed().as_nanos() as u64);
             }
-            let began = Instant::now();
+            let company = company::now(Some(gpu));
+            if plan.is_some_and(|plan| !plan.may_queue(company)) {
+                return Err(Reason::Queued);
+            }
+            let stopwatch = Stopwatch::start(Some(gpu), plan.map_or(0.0, Plan::work_s), company);
             let outcome = (back_end.offload)(call);
             monitor::note_own_use();
-            match outcome {
-                Outcome::Done => Ok(began.elapsed().as_secs_f64()),
-                Outcome::Declined(reason) => Err(reason),
-            }
+            Ok((outcome, stopwatch.stop()))
         })
     }
 
@@ -181,11 +197,26 @@ impl Gpu {
         look(&mut monitor.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// A reading can be of a load that has just ended, so a call with much to gain waits for up to
+    /// `patience`. Threads do that side by side.
     fn admit(&self, patience: Duration) -> Result<(), Reason> {
-        self.watch(|monitor| monitor.admit(patience))
+        const STEP: Duration = Duration::from_millis(100);
+        let (began, patience) = (Instant::now(), patience.min(monitor::PERIOD));
+        let doubt_after = if patience < STEP {
+            monitor::PERIOD
+        } else {
+            STEP
+        };
+        loop {
+            let answer = self.watch(|monitor| monitor.admit(doubt_after));
+            if answer.is_ok() || began.elapsed() + STEP > patience {
+                return answer;
+            }
+            thread::sleep(STEP);
+        }
     }
 
-    fn start(&self) -> Result<&'static Interface, Reason> {
+    fn start(&self) -> Result<Started, Reason> {
         let start = || {
             let orders = &setup().orders;
             let settings = Settings {
@@ -210,9 +241,11 @@ impl Gpu {
             lifecycle::watch_exit();
             let (back_end, description) =
                 started?.map_err(|why| process::report_trouble(&why)).ok()?;
-            self.watch(|monitor| monitor.follow(description.pci_bus_id.as_str()));
+            let address = description.pci_bus_id.as_str();
+            self.watch(|monitor| monitor.follow(address));
             monitor::note_own_use();
-            Some(back_end)
+            let gpu = BuildHasherDefault::<DefaultHasher>::new().hash_one(address) | 1;
+            Some(Started { back_end, gpu })
         };
         self.back_end.get_or_init(start).ok_or(Reason::NoGpu)
     }

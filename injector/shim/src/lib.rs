@@ -11,6 +11,7 @@
 compile_error!("the shim is written for glibc on x86-64 Linux");
 
 mod binding;
+mod company;
 mod crowd;
 mod dispatch;
 mod entry;

@@ -2,21 +2,22 @@
 //!
 //! Without NVML, or where it will not say, the first GPU is taken and counts as free.
 
+use std::collections::BTreeSet;
+use std::env;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use gpu_offload_common::Reason;
-use gpu_offload_state::unix_ns;
+use gpu_offload_state::{Rank, unix_ns};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::{Device, Nvml};
 
-use crate::process;
+use crate::process::{self, Process, setup};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
 /// NVML averages utilisation over at most this long, and it is read no more often.
-const PERIOD: Duration = Duration::from_secs(1);
+pub const PERIOD: Duration = Duration::from_secs(1);
 /// The utilisation, in percent, from which a GPU is loaded.
 const LOADED: u32 = 60;
 /// The utilisation from which one process is a part of that load.
@@ -28,13 +29,6 @@ const THROTTLED: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
     .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
     .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
     .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
-/// A process's place among those of its job on this node, as launchers of parallel jobs give it.
-const RANKS: [&str; 4] = [
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "MPI_LOCALRANKID",
-    "LOCAL_RANK",
-    "SLURM_LOCALID",
-];
 
 static OWN_USE_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -44,6 +38,9 @@ pub fn note_own_use() {
     OWN_USE_NS.store(now, Relaxed);
     if let Some(ledger) = process::ledger() {
         ledger.gpu_used_ns.raise(now);
+    }
+    if let Some(entry) = Process::current().entry() {
+        entry.gpu_used_ns.raise(now);
     }
 }
 
@@ -77,10 +74,13 @@ impl Monitor {
 
     /// The CUDA ordinal of the freest GPU. Processes that find several as free take turns.
     pub fn choose(&mut self) -> u32 {
-        let ticket = process::ledger().map(|ledger| ledger.gpu_processes.add(1));
-        let rank = RANKS
-            .iter()
-            .find_map(|name| env::var(name).ok()?.parse().ok());
+        let ledger = process::ledger();
+        ledger.inspect(|ledger| _ = ledger.gpu_processes.add(1));
+        // The workers of a batch script, or of one rank, all inherit its rank.
+        let rank = Rank::from_environment();
+        let inherited = ledger.filter(|_| rank.is_none() || rank == setup().orders.rank);
+        let ticket = inherited.map_or(0, |ledger| ledger.unranked_processes.add(1));
+        let turn = rank.map_or(0, |rank| rank.place).wrapping_add(ticket);
         if self.devices.len() < 2 {
             return 0;
         }
@@ -90,7 +90,6 @@ impl Monitor {
         let freest: Vec<_> = (0..rooms.len())
             .filter(|&at| rooms[at] >= (idle, most - most / 20))
             .collect();
-        let turn: u64 = rank.or(ticket).unwrap_or(0);
         freest[turn as usize % freest.len()] as u32
     }
 
@@ -102,31 +101,17 @@ impl Monitor {
         (self.devices, self.started) = (device.into_iter().collect(), true);
     }
 
-    /// Whether a call may go to the GPU now. A reading can be of a load that has just ended, so a
-    /// call with much to gain waits for up to `patience`.
-    pub fn admit(&mut self, patience: Duration) -> Result<(), Reason> {
-        const STEP: Duration = Duration::from_millis(100);
-        let began = Instant::now();
-        match self.last {
-            Some((when, answer))
-                if when.elapsed() < PERIOD && (answer.is_ok() || patience < STEP) =>
-            {
-                answer
-            }
-            _ => loop {
-                let answer = self
-                    .devices
-                    .iter()
-                    .map(|device| self.judge(device))
-                    .min()
-                    .unwrap_or(Ok(()));
-                if answer.is_ok() || began.elapsed() + STEP > patience.min(PERIOD) {
-                    self.last = Some((Instant::now(), answer));
-                    break answer;
-                }
-                thread::sleep(STEP);
-            },
+    /// Whether a call may go to the GPU now. A no is checked again once it is `doubt_after` old.
+    pub fn admit(&mut self, doubt_after: Duration) -> Result<(), Reason> {
+        if let Some((when, answer)) = self.last
+            && when.elapsed() < answer.map_or(doubt_after, |()| PERIOD)
+        {
+            return answer;
         }
+        let answers = self.devices.iter().map(|device| self.judge(device));
+        let answer = answers.min().unwrap_or(Ok(()));
+        self.last = Some((Instant::now(), answer));
+        answer
     }
 
     fn judge(&self, device: &Device) -> Result<(), Reason> {
@@ -156,20 +141,22 @@ fn free_bytes(device: &Device) -> Option<u64> {
 fn load_is_foreign(device: &Device) -> bool {
     let ledger = process::ledger();
     let since_ns = unix_ns().saturating_sub(PERIOD.as_nanos() as u64);
-    if ledger.map_or(OWN_USE_NS.load(Relaxed), |it| it.gpu_used_ns.get()) < since_ns {
+    let in_calls = process::roster().errands().filter(|it| it.gpu.is_some());
+    let mut own = BTreeSet::from_iter(in_calls.map(|it| u64::from(it.pid)));
+    let used_ns = ledger.map_or(OWN_USE_NS.load(Relaxed), |it| it.gpu_used_ns.get());
+    if own.is_empty() && used_ns < since_ns {
         return true;
     }
+    let processes = ledger.map_or(&[][..], |ledger| ledger.processes.entries());
+    let lately = processes
+        .iter()
+        .filter(|it| it.gpu_used_ns.get() >= since_ns);
+    own.extend(lately.map(|it| it.pid.get()));
     let samples = device
         .process_utilization_stats(since_ns / 1000)
         .unwrap_or_default();
-    let mut active: Vec<_> = samples
-        .iter()
-        .filter(|it| it.sm_util >= ACTIVE)
-        .map(|it| it.pid)
-        .collect();
-    active.sort_unstable();
-    active.dedup();
-    active.len() as u64 > ledger.map_or(1, |it| it.gpu_processes.get())
+    let active = samples.iter().filter(|it| it.sm_util >= ACTIVE);
+    BTreeSet::from_iter(active.map(|it| it.pid)).len() > own.len().max(1)
 }
 
 /// The GPUs that CUDA shows, in its order; none if that order cannot be told.

@@ -10,7 +10,7 @@ use std::{env, ptr};
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine};
-use gpu_offload_state::{self as state, Ledger, Orders, Shared, Tally, unix_ns};
+use gpu_offload_state::{self as state, Ledger, Orders, Roster, Shared, Tally, unix_ns};
 
 use crate::exit::Exit;
 use crate::gpu::Gpu;
@@ -63,6 +63,14 @@ pub fn ledger() -> Option<&'static Ledger> {
     Some(setup().shared?.ledger)
 }
 
+/// The large calls that are under way in the run, or without a launcher in this process.
+pub fn roster() -> &'static Roster {
+    ledger().map_or_else(
+        || &**Process::current().roster.get_or_init(Box::default),
+        |ledger| &ledger.roster,
+    )
+}
+
 /// One routine's counts.
 pub fn tally(routine: Routine) -> Option<&'static Tally> {
     Some(ledger()?.tally(routine))
@@ -103,6 +111,7 @@ pub struct Process {
     pub gpu: Gpu,
     /// Keeps calls out of a CPU library that is being torn down.
     pub exit: Exit,
+    roster: OnceLock<Box<Roster>>,
     entry: OnceLock<Option<&'static state::Process>>,
 }
 

@@ -8,36 +8,32 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::policy::Route;
-use gpu_offload_common::profile::{Model, Profile};
+use gpu_offload_common::profile::{Machine, Model, Profile};
 use gpu_offload_common::{Reason, Shape, store};
-use gpu_offload_learn::{Corrections, Learner, Plan, Side};
+use gpu_offload_learn::{Corrections, Learner, Plan, Sample};
 use gpu_offload_state::Mode;
 
 use crate::crowd::Rivals;
 use crate::gpu::Gpu;
 use crate::process::{self, setup};
 
-/// The most learning that `kill -9` can lose.
-const SAVE_EVERY: Duration = Duration::from_secs(5);
-/// What the speed of a CPU library depends on, besides the machine.
-const THREAD_COUNTS: [&str; 4] = [
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-];
+/// Learning is stored after each of these, doubling from the first to the last: a pool's workers
+/// end with no exit handler, as does a process that is killed.
+const SAVE_AFTER: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
 
 /// Loads the profile at the first large call.
 #[derive(Default)]
 pub struct Routing(OnceLock<Option<Mutex<State>>>);
 
 struct State {
+    model: Arc<Model>,
     learner: Learner,
     profile_id: String,
     rivals: Rivals,
     /// By the path of the CPU library.
     books: HashMap<&'static Path, Book>,
     saved: Instant,
+    save_after: Duration,
 }
 
 /// Corrections and the file that keeps them.
@@ -62,7 +58,7 @@ impl Routing {
         let book = state
             .books
             .entry(library)
-            .or_insert_with(|| Book::open(&state.profile_id, library));
+            .or_insert_with(|| Book::open(&state.model, &state.profile_id, library));
         let undecided = !state.learner.started();
         if undecided {
             state.learner.set_crowding(state.rivals.slowdown());
@@ -71,7 +67,9 @@ impl Routing {
         if undecided {
             state.rivals.note(&plan.decision);
         }
-        plan.cold |= gpu.is_warming_up();
+        if gpu.is_warming_up() {
+            plan.loading_s = f64::INFINITY;
+        }
         let decision = &mut plan.decision;
         let still_starting_s = warm_up
             .filter(|_| !gpu.is_settled())
@@ -85,14 +83,7 @@ impl Routing {
     }
 
     /// Learns from a planned call's time. Returns what a GPU started ahead saves on it.
-    pub fn observe(
-        &self,
-        shape: &Shape,
-        library: &Path,
-        plan: &Plan,
-        side: Side,
-        seconds: f64,
-    ) -> f64 {
+    pub fn observe(&self, shape: &Shape, library: &Path, plan: &Plan, sample: &Sample) -> f64 {
         let Some(mut guard) = self.lock() else {
             return 0.0;
         };
@@ -103,11 +94,19 @@ impl Routing {
         book.changed = true;
         let saving_s = state
             .learner
-            .observe(shape, plan, side, seconds, &mut book.corrections);
-        if state.saved.elapsed() > SAVE_EVERY {
+            .observe(shape, plan, sample, &mut book.corrections);
+        if state.saved.elapsed() > state.save_after {
+            state.save_after = SAVE_AFTER[1].min(2 * state.save_after);
             state.save();
         }
         saving_s
+    }
+
+    /// Learns that the GPU turned a planned call down after `seconds`.
+    pub fn observe_decline(&self, shape: &Shape, plan: &Plan, seconds: f64) {
+        if let Some(mut state) = self.lock() {
+            state.learner.observe_decline(shape, plan, seconds);
+        }
     }
 
     /// Stores what has been learned. It never waits: a signal handler may have called `exit`.
@@ -138,10 +137,12 @@ impl State {
         let model = Arc::new(Model::new(&profile));
         Some(Self {
             rivals: Rivals::new(&model),
-            learner: Learner::new(model, setup().orders.level()),
+            learner: Learner::new(Arc::clone(&model), setup().orders.level()),
+            model,
             profile_id: profile.id(),
             books: HashMap::new(),
             saved: Instant::now(),
+            save_after: SAVE_AFTER[0],
         })
     }
 
@@ -157,7 +158,7 @@ impl State {
 }
 
 impl Book {
-    fn open(profile_id: &str, library: &Path) -> Self {
+    fn open(model: &Model, profile_id: &str, library: &Path) -> Self {
         let orders = &setup().orders;
         let mut hasher = DefaultHasher::new();
         // Machines can share a home folder.
@@ -169,7 +170,7 @@ impl Book {
             host,
             library,
             cores,
-            THREAD_COUNTS.map(env::var_os),
+            Machine::THREAD_COUNTS.map(env::var_os),
             options,
         )
             .hash(&mut hasher);
@@ -178,8 +179,13 @@ impl Book {
         let corrections = file
             .as_ref()
             .and_then(|file| Corrections::read(file, store::now()).ok());
+        let command = orders.command.as_ref().unwrap_or(&setup().identity.hash);
+        let mut corrections = corrections.unwrap_or_default().for_command(command);
+        for time in &orders.cpu_times {
+            corrections.adopt(model, time);
+        }
         Self {
-            corrections: corrections.unwrap_or_default(),
+            corrections,
             file,
             changed: false,
         }

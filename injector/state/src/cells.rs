@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 /// A whole number.
+#[derive(Default)]
 #[repr(transparent)]
 pub struct Count(AtomicU64);
 
@@ -20,6 +21,11 @@ impl Count {
     /// Adds to it, and returns what it was.
     pub fn add(&self, amount: u64) -> u64 {
         self.0.fetch_add(amount, Relaxed)
+    }
+
+    /// Replaces it if it is `old`, and says whether it was.
+    pub fn exchange(&self, old: u64, new: u64) -> bool {
+        self.0.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
     }
 
     /// Raises it to at least `value`.

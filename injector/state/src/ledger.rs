@@ -3,7 +3,7 @@
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine, Shape};
 
-use crate::{Count, Seconds, Table, Text};
+use crate::{Count, Roster, Seconds, Table, Text};
 
 /// What all the processes of a run have done.
 #[repr(C)]
@@ -17,6 +17,12 @@ pub struct Ledger {
     pub gpu_processes: Count,
     /// How many of them have started it, or have failed to.
     pub settled_processes: Count,
+    /// How many of them had no rank of their own to choose a GPU by.
+    pub unranked_processes: Count,
+    /// The large calls that are under way.
+    pub roster: Roster,
+    /// The time that calls spent on the GPU before it turned them down.
+    pub declined_s: Seconds,
     /// How many threads have made calls on the GPU.
     pub gpu_threads: Count,
     /// The most that one of them has saved against the predicted CPU time, in nanoseconds.
@@ -96,6 +102,8 @@ pub struct Process {
     pub wanted_gpu_ns: Count,
     /// Until when it is known to have stayed so.
     pub wants_gpu_until_ns: Count,
+    /// When one of its calls on the GPU last ended.
+    pub gpu_used_ns: Count,
     program: Text<256>,
     script: Text<256>,
     hash: Text<32>,

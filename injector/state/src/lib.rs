@@ -8,11 +8,13 @@ mod cells;
 mod ledger;
 mod mapping;
 mod orders;
+mod roster;
 
 pub use cells::{Count, Seconds, Table, Text};
 pub use ledger::{Calls, Ledger, Process, Tally};
 pub use mapping::{Address, Shared};
-pub use orders::{Mode, Orders};
+pub use orders::{Mode, Orders, Rank};
+pub use roster::{Errand, Roster, Ticket};
 
 /// The shim's file name. The back end lies beside it.
 pub const SHIM_FILE: &str = "libgpu_offload_shim.so";

@@ -1,7 +1,7 @@
 //! What the launcher tells the shim.
 
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::verdict::Kernel;
+use gpu_offload_common::verdict::{CpuTime, Kernel};
 use serde::{Deserialize, Serialize};
 
 use crate::Address;
@@ -41,6 +41,12 @@ pub struct Orders {
     pub warm: Vec<String>,
     /// The kernels that they load then.
     pub kernels: Vec<Kernel>,
+    /// The CPU times that a trace of the command showed.
+    pub cpu_times: Vec<CpuTime>,
+    /// The hash of the command.
+    pub command: Option<String>,
+    /// The launcher's own rank, which all the command's processes inherit.
+    pub rank: Option<Rank>,
     /// Where the counts go.
     pub ledger: Option<Address>,
 }
@@ -66,5 +72,31 @@ impl Orders {
     /// The level.
     pub fn level(&self) -> Level {
         Level::new(self.level).unwrap_or_default()
+    }
+}
+
+/// A process's place among those of its job on this node, as launchers of parallel jobs give it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rank {
+    variable: String,
+    /// From zero.
+    pub place: u64,
+}
+
+impl Rank {
+    /// That of this process.
+    pub fn from_environment() -> Option<Self> {
+        const VARIABLES: [&str; 4] = [
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+            "MPI_LOCALRANKID",
+            "LOCAL_RANK",
+            "SLURM_LOCALID",
+        ];
+        VARIABLES.into_iter().find_map(|variable| {
+            Some(Self {
+                place: std::env::var(variable).ok()?.parse().ok()?,
+                variable: variable.into(),
+            })
+        })
     }
 }

@@ -124,6 +124,7 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
         profile,
     );
     (verdict.level, verdict.kernels) = (Some(estimate.level), estimate.kernels.clone());
+    verdict.cpu_times = estimate.cpu_times.clone();
     let problem = verdict.store(hash).err()?;
     Some(format!(
         "The verdict is not stored: {}; {}.",

@@ -2,10 +2,11 @@
 
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
-use gpu_offload_common::verdict::Kernel;
+use gpu_offload_common::verdict::{CpuTime, Kernel};
 use serde::Serialize;
 
 use crate::breakdown::{Row, Tally};
+use crate::cpu_times::cpu_times;
 use crate::judgement::{Case, judge};
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range, speedup};
 use crate::replay::{Replay, Scenario};
@@ -51,6 +52,8 @@ pub struct Estimate {
     pub warm: Vec<String>,
     /// The kernels that they should load, in the order of first use.
     pub kernels: Vec<Kernel>,
+    /// The traced times that the shim should begin with.
+    pub cpu_times: Vec<CpuTime>,
     /// What limits the estimate.
     pub notes: Vec<String>,
     /// What else could make the program faster.
@@ -106,6 +109,7 @@ impl Estimate {
                 .filter(|key| !key.is_empty())
                 .collect(),
             kernels: tally.kernels(),
+            cpu_times: Vec::new(),
             notes: Vec::new(),
             advice: Vec::new(),
             gpus: Vec::new(),
@@ -119,7 +123,9 @@ impl Estimate {
         let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s, slowdown);
         (estimate.pays, estimate.conclusive) = (case == Case::Pays, case != Case::Unexplained);
         estimate.reason = reason;
-        if !estimate.pays {
+        if estimate.pays {
+            estimate.cpu_times = cpu_times(workload);
+        } else {
             estimate.warm.clear();
             estimate.kernels.clear();
         }

@@ -9,6 +9,7 @@ mod advice;
 mod appraisal;
 mod break_even;
 mod breakdown;
+mod cpu_times;
 mod estimate;
 mod judgement;
 mod notes;

@@ -47,6 +47,7 @@ pub struct Clock<const N: usize> {
     stopped_traced: f64,
     stopped_predicted: [f64; N],
     gpu_free: [f64; N],
+    longest_on_gpu: [f64; N],
 }
 
 impl<const N: usize> Clock<N> {
@@ -67,6 +68,7 @@ impl<const N: usize> Clock<N> {
             stopped_traced: start,
             stopped_predicted: [start; N],
             gpu_free: [start; N],
+            longest_on_gpu: [0.0; N],
         }
     }
 
@@ -108,9 +110,18 @@ impl<const N: usize> Clock<N> {
         arrival
     }
 
+    /// How long work that is ready at `ready` would wait for the GPU of a scenario. The traced order
+    /// can put more before it than the one call that each other thread may really have there.
+    #[inline]
+    pub fn wait_for_gpu(&self, scenario: usize, ready: f64) -> f64 {
+        let most = (self.lanes.len() - 1) as f64 * self.longest_on_gpu[scenario];
+        later(self.gpu_free[scenario] - ready, 0.0).min(most)
+    }
+
     /// When the GPU of a scenario finishes `seconds` of work that is ready for it at `ready`.
     #[inline]
     pub fn use_gpu(&mut self, scenario: usize, ready: f64, seconds: f64) -> f64 {
+        self.longest_on_gpu[scenario] = later(self.longest_on_gpu[scenario], seconds);
         self.gpu_free[scenario] = later(self.gpu_free[scenario], ready) + seconds;
         self.gpu_free[scenario]
     }

@@ -74,7 +74,7 @@ impl Guest {
                 Ok(arrival_s)
             }
             _ => {
-                let gain_s = f64::from(call.seconds) - offer.gpu_s;
+                let gain_s = offer.usual_s - offer.gpu_s;
                 let costs_s = [self.startup.starting_s, decision.once_s];
                 let costs_s = costs_s.map(|s| s * scenario.gpu_factor);
                 self.wait(scenario, call.start_s, arrival_s, gain_s, costs_s)

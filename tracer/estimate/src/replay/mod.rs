@@ -17,7 +17,7 @@ use gpu_offload_common::profile::{Model, Profile};
 use crate::workload::{Call, Workload};
 use clock::{Clock, Span, later};
 use guest::Guest;
-use price::Prices;
+use price::{Offer, Prices};
 use warm::Gains;
 
 /// A workload priced on one GPU.
@@ -55,6 +55,12 @@ impl Scenario {
             later(predicted_s, call.seconds.into()),
         );
         if found_s < most_s { found_s } else { most_s }
+    }
+
+    /// As in the shim, a call waits behind others only if the level still accepts it then.
+    #[inline]
+    fn may_queue(&self, offer: &Offer, wait_s: f64, gpu_s: f64) -> bool {
+        wait_s == 0.0 || self.level.accepts(offer.usual_s, wait_s + gpu_s)
     }
 }
 
@@ -140,15 +146,21 @@ impl<'a> Replay<'a> {
                         }
                         let (guest, scenario) = (&mut guests[thread.process][i], &scenarios[i]);
                         let ready_s = guest.admit(&self.model, scenario, call, &offer, start[i]);
-                        if let Ok(ready_s) = ready_s {
+                        let served = ready_s.and_then(|ready_s| {
                             let gpu_s = scenario.gpu_s(call, offer.gpu_s);
+                            let wait_s = clock.wait_for_gpu(i, ready_s);
+                            if !scenario.may_queue(&offer, wait_s, gpu_s) {
+                                end[i] = ready_s + f64::from(call.seconds);
+                                return Err(Reason::Queued);
+                            }
                             end[i] = clock.use_gpu(i, ready_s, gpu_s);
                             if offer.is_exclusive {
                                 guest.excludes_s = end[i] - gpu_s..end[i];
                             }
-                        }
+                            Ok(Fate::Gpu(offer.gpu_s))
+                        });
                         if i == 0 {
-                            fate = ready_s.map_or_else(Fate::Cpu, |_| Fate::Gpu(offer.gpu_s));
+                            fate = served.unwrap_or_else(Fate::Cpu);
                         }
                     }
                     fate

@@ -17,6 +17,8 @@ struct Price {
     /// Whether the trace ended before the call did.
     unfinished: bool,
     is_exclusive: bool,
+    /// The mean time of such calls in the trace.
+    usual_s: f64,
 }
 
 /// A row that the GPU could serve.
@@ -27,7 +29,10 @@ pub(super) struct Offer {
     pub candidate: Candidate,
     /// The row's time on the GPU.
     pub gpu_s: f64,
-    /// What that saves.
+    /// What the shim would expect of it on the CPU. Of threads that contend for a library, some are
+    /// served at once, but the shim cannot know which.
+    pub usual_s: f64,
+    /// What the GPU saves.
     pub saving_s: f64,
     /// Whether the back end turns the process's other calls away meanwhile.
     pub is_exclusive: bool,
@@ -35,12 +40,14 @@ pub(super) struct Offer {
 
 impl Prices {
     pub fn new(workload: &Workload, model: &Model) -> Self {
-        let prices = workload.kinds.iter().map(|kind| {
+        let kinds = workload.kinds.iter().zip(&workload.totals);
+        let prices = kinds.map(|(kind, total)| {
             let unfinished = kind.cut == Cut::End;
             let price = |candidate| Price {
                 candidate,
                 unfinished,
                 is_exclusive: kind.shape.routine.is_hybrid(),
+                usual_s: total.seconds / total.calls,
             };
             kind.is_routable()
                 .then(|| Candidate::weigh(model, &kind.shape).map(price))
@@ -56,6 +63,7 @@ impl Prices {
             mut candidate,
             unfinished,
             is_exclusive,
+            usual_s,
         } = *price.as_ref().map_err(|&reason| Fate::Cpu(reason))?;
         let (seconds, count) = (f64::from(call.seconds), f64::from(call.count));
         let times = &mut candidate.times;
@@ -72,6 +80,7 @@ impl Prices {
             refusals: Level::all().map(refuses).sum(),
             candidate,
             gpu_s: calls * gpu_s,
+            usual_s: count * usual_s,
             saving_s: calls * (cpu_s - gpu_s),
             is_exclusive,
         })

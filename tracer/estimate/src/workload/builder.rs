@@ -8,7 +8,7 @@ use gpu_offload_format::{self as format, Cut, Reader, Source, Summary};
 use rustc_hash::FxHashMap;
 
 use super::kinds::Kinds;
-use super::{Call, Cover, Kind, Process, Product, Thread, Trace, Workload, threads};
+use super::{Call, Cover, Kind, Process, Product, Thread, Total, Trace, Workload, threads};
 
 /// Gathers traces: for each its summary, then its rows in any order.
 #[derive(Debug, Default)]
@@ -162,6 +162,12 @@ impl Builder {
             wall_s: watched.seconds,
             ..self.workload
         };
+        workload.totals = vec![Total::default(); workload.kinds.len()];
+        for call in &workload.calls {
+            let total = &mut workload.totals[call.kind as usize];
+            total.calls += f64::from(call.count);
+            total.seconds += f64::from(call.seconds);
+        }
         leave_out_pauses(&mut workload);
         threads::arrange(&mut workload);
         workload

@@ -20,6 +20,8 @@ pub struct Workload {
     /// The outermost calls, by start. Those of one thread do not overlap.
     pub(crate) calls: Vec<Call>,
     pub(crate) kinds: Vec<Kind>,
+    /// By kind.
+    pub(crate) totals: Vec<Total>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) processes: Vec<Process>,
     /// For each process, the place among the calls of its row that ends last.
@@ -66,6 +68,13 @@ impl Kind {
     pub fn is_routable(&self) -> bool {
         self.reach == Reach::Preload && self.cut != Cut::Start
     }
+}
+
+/// All the calls of one kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Total {
+    pub calls: f64,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Debug, Default)]

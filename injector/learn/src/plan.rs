@@ -1,0 +1,94 @@
+//! One call's route, and its time beside the other calls of a run.
+
+use gpu_offload_common::policy::{Candidate, Decision, Level};
+use serde::{Deserialize, Serialize};
+
+/// Where a call ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    /// In the program's own library.
+    Cpu,
+    /// On the GPU.
+    Gpu,
+}
+
+/// The run's other large calls that are under way at some moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Company {
+    /// How many are on the CPU.
+    pub cpu_calls: u32,
+    /// The predicted time of those that are on the same GPU, or are waiting for it.
+    pub gpu_s: f64,
+}
+
+/// How long a call took.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Where.
+    pub side: Side,
+    /// Its time, with any wait behind other calls.
+    pub seconds: f64,
+    /// Those, when it began and when it ended.
+    pub company: [Company; 2],
+}
+
+impl Sample {
+    /// That of a call which met no other.
+    pub fn alone(side: Side, seconds: f64) -> Self {
+        Self {
+            side,
+            seconds,
+            company: Default::default(),
+        }
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.company == [Company::default(); 2]
+    }
+}
+
+/// Where a call is to run, and the times that this rests on.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// The route and the corrected times.
+    pub decision: Decision,
+    /// The most that loading kernels may add to its time on the GPU.
+    pub loading_s: f64,
+    pub(crate) candidate: Candidate,
+    pub(crate) level: Level,
+    /// How many such calls the CPU is known to make at once in the corrected time, if it was timed.
+    pub(crate) cpu_overlap: Option<f64>,
+}
+
+impl Plan {
+    /// How long it should keep others from the GPU.
+    pub fn work_s(&self) -> f64 {
+        self.decision.gpu_s + self.candidate.times.first_call_s.min(self.loading_s)
+    }
+
+    /// Whether a call for the GPU gains enough to wait behind `company`.
+    ///
+    /// The profile's CPU time is for a call that has every core, which tells nothing of a pool. An
+    /// observed one is taken to grow in step with any calls beyond those that it was seen among.
+    pub fn may_queue(&self, company: Company) -> bool {
+        let Some(overlap) = self.cpu_overlap.filter(|_| company.gpu_s > 0.0) else {
+            return true;
+        };
+        let cpu_s = self.decision.cpu_s * (f64::from(company.cpu_calls + 1) / overlap).max(1.0);
+        (self.level).accepts(cpu_s, company.gpu_s + self.decision.gpu_s)
+    }
+
+    /// What a sample shows of a warm call's own time on the GPU, if that is news. Threads take
+    /// turns and processes are interleaved, so in company there are only bounds.
+    pub(crate) fn own_gpu_s(&self, sample: &Sample) -> Option<f64> {
+        let believed_s = self.decision.gpu_s;
+        let others_s = sample.company[0].gpu_s.max(sample.company[1].gpu_s);
+        let least_s = (sample.seconds - self.loading_s) * (believed_s / (believed_s + others_s));
+        if sample.seconds < believed_s {
+            Some(sample.seconds)
+        } else {
+            (least_s >= believed_s).then_some(least_s)
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The large calls that are under way, in all the processes of a run.
+//!
+//! It only informs routing, so a reader may see an entry half written, and a call that finds no
+//! room goes unlisted. A process can be killed in a call, so every entry expires.
+
+use std::array::from_fn;
+
+use crate::{Count, unix_ns};
+
+/// An entry lasts this many seconds, and as many times as long as its call should take.
+const SLACK: f64 = 16.0;
+
+/// The list.
+#[repr(C)]
+pub struct Roster {
+    /// How many slots have ever been used.
+    used: Count,
+    slots: [Slot; 256],
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Slot {
+    /// In nanoseconds since 1970; in the past if the slot is free.
+    expires_ns: Count,
+    pid: Count,
+    gpu: Count,
+    work_ns: Count,
+}
+
+/// A call on the list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Errand {
+    /// Its process.
+    pub pid: u32,
+    /// A number, not zero, for the GPU that it is on; none if it is on the CPU.
+    pub gpu: Option<u64>,
+    /// Its predicted time, without any wait.
+    pub work_s: f64,
+}
+
+/// Takes a call off the list when it is dropped.
+pub struct Ticket<'a>(Option<(&'a Slot, u64)>);
+
+impl Roster {
+    /// Lists a call that should begin after `wait_s`.
+    pub fn enter(&self, errand: Errand, wait_s: f64) -> Ticket<'_> {
+        self.enter_at(unix_ns(), errand, wait_s)
+    }
+
+    /// The calls that are under way.
+    pub fn errands(&self) -> impl Iterator<Item = Errand> {
+        let now_ns = unix_ns();
+        let slots = self.slots.iter().take(self.used.get() as usize);
+        slots
+            .filter(move |slot| slot.expires_ns.get() > now_ns)
+            .map(|slot| Errand {
+                pid: slot.pid.get() as u32,
+                gpu: Some(slot.gpu.get()).filter(|&gpu| gpu != 0),
+                work_s: slot.work_ns.get() as f64 * 1e-9,
+            })
+    }
+
+    fn enter_at(&self, now_ns: u64, errand: Errand, wait_s: f64) -> Ticket<'_> {
+        let lasts_s = SLACK * (1.0 + wait_s + errand.work_s);
+        let expires_ns = now_ns.saturating_add((lasts_s * 1e9) as u64);
+        let free = self.slots.iter().enumerate().find(|(_, slot)| {
+            let was_ns = slot.expires_ns.get();
+            was_ns <= now_ns && slot.expires_ns.exchange(was_ns, expires_ns)
+        });
+        Ticket(free.map(|(place, slot)| {
+            slot.pid.set(errand.pid.into());
+            slot.gpu.set(errand.gpu.unwrap_or(0));
+            slot.work_ns.set((errand.work_s * 1e9) as u64);
+            self.used.raise(place as u64 + 1);
+            (slot, expires_ns)
+        }))
+    }
+}
+
+impl Default for Roster {
+    fn default() -> Self {
+        Self {
+            used: Count::default(),
+            slots: from_fn(|_| Slot::default()),
+        }
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        // If the entry has expired, the slot may be another's by now.
+        if let Some((slot, expires_ns)) = self.0 {
+            slot.expires_ns.exchange(expires_ns, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn errand(pid: u32) -> Errand {
+        Errand {
+            pid,
+            gpu: Some(7),
+            work_s: 64.0,
+        }
+    }
+
+    #[test]
+    fn a_call_is_listed_until_it_ends_if_there_is_room() {
+        let roster = Roster::default();
+        let mut tickets = Vec::from_iter((0..300).map(|pid| roster.enter(errand(pid), 0.0)));
+        assert!(roster.errands().eq((0..256).map(errand)));
+        tickets.drain(1..);
+        assert!(roster.errands().eq([errand(0)]));
+    }
+
+    #[test]
+    fn a_call_that_never_ends_gives_its_place_up() {
+        let roster = Roster::default();
+        let ancient = roster.enter_at(0, errand(1), 0.0);
+        assert_eq!(roster.errands().count(), 0);
+        let _recent = roster.enter(errand(2), 0.0);
+        drop(ancient);
+        assert!(roster.errands().eq([errand(2)]));
+    }
+}

@@ -1,0 +1,31 @@
+"""Workers share one GPU, and the first run after an estimate routes as that did."""
+
+import pytest
+
+from inject.helpers import inject, write_profile
+from support import binary, run
+from support.pool import pool
+
+
+@pytest.mark.parametrize("kind", ["threads", "forks", "execs"])
+def test_calls_stay_on_the_cpu_rather_than_join_a_long_queue(double, home, kind):
+    write_profile(home, cpu_s=0.4, gpu_s=0.5, startup_s=0)
+    env = double | {
+        "GPU_OFFLOAD_DOUBLE_SLOW": "cublasDgemm_v2:500",
+        "GPU_OFFLOAD_DOUBLE_SHARED": home / "gpu",
+        "POOL_MS": 1500,
+    }
+    # The first round shows that eight calls at once take 1.5 s, in which the GPU makes three.
+    outcome = inject(pool(), kind, 8, 2, "each", env=env)
+    reasons = outcome.reasons("dgemm")
+    assert reasons["small_gain"] == 8
+    assert 1 <= outcome.on_gpu("dgemm") <= 4
+    assert reasons["queued"] == 8 - outcome.on_gpu("dgemm")
+
+
+@pytest.mark.parametrize("options", [(), ("--trace", "trace.parquet")])
+def test_the_first_call_is_routed_by_its_traced_time_and_not_the_profiles(double, home, options):
+    write_profile(home, cpu_s=0.001, gpu_s=0.01, startup_s=0.01)
+    command, env = (pool(), "threads", 1, 1, "each"), double | {"POOL_MS": 1000}
+    run(binary("gpu-offload"), "measure", *command, env=env)
+    assert inject(*options, *command, env=env).on_gpu("dgemm") == 1
