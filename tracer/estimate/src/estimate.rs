@@ -1,5 +1,9 @@
 //! The estimate. Its field names are the keys of `gpu-offload estimate --json`.
 
+use std::array::from_fn;
+use std::panic::resume_unwind;
+use std::thread;
+
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
 use gpu_offload_common::verdict::{CpuTime, Kernel};
@@ -68,20 +72,23 @@ impl Estimate {
         let (replay, gpu) = (Replay::new(workload, profile), Gpu::new(profile, source));
         let wall_s = workload.wall_s;
         let mut tally = Tally::new(&workload.kinds);
-        // The verdict and its range, then the nine other levels.
-        let others = || Level::all().filter(|&other| other != level);
-        let mut scenarios = [Scenario::expected(level); 12];
-        let wanted = Range::scenarios(level, &gpu).into_iter();
-        for (place, scenario) in scenarios
-            .iter_mut()
-            .zip(wanted.chain(others().map(Scenario::expected)))
-        {
-            *place = scenario;
-        }
-        let [outcome, low, high, at_others @ ..] =
-            replay.run(scenarios, |call, fate| tally.add(call, fate));
+        let others: [_; 9] = from_fn(|i| {
+            let mut others = Level::all().filter(|&other| other != level);
+            others.nth(i).unwrap_or(level)
+        });
+        let ([outcome, low, high], at_others, spent) = thread::scope(|scope| {
+            let at_others = scope.spawn(|| replay.run(others.map(Scenario::expected), |_, _| {}));
+            let scenarios = Range::scenarios(level, &gpu);
+            let outcomes = replay.run(scenarios, |call, fate| tally.add(call, fate));
+            let spent = Spent::new(workload);
+            let at_others = at_others.join().unwrap_or_else(|it| resume_unwind(it));
+            (outcomes, at_others, spent)
+        });
         let predicted_range = Range::new(workload, [&outcome, &low, &high]);
-        let levels = others().zip(&at_others).chain([(level, &outcome)]);
+        let levels = others
+            .into_iter()
+            .zip(&at_others)
+            .chain([(level, &outcome)]);
         let mut levels: Vec<_> = levels
             .map(|(level, outcome)| LevelEstimate::new(level, wall_s, outcome.wall_s))
             .collect();
@@ -95,7 +102,7 @@ impl Estimate {
             reason: String::new(),
             level: level.get(),
             wall_s,
-            spent: Spent::new(workload),
+            spent,
             predicted_wall_s: outcome.wall_s,
             predicted_range,
             speedup: speedup(wall_s, outcome.wall_s),
