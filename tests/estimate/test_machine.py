@@ -1,7 +1,6 @@
 """`status`, `doctor`, and the commands that are handed to the injector."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -43,11 +42,11 @@ def test_status_says_when_the_machine_is_uncalibrated_or_has_changed(home):
 
 
 def test_a_calibration_is_tied_to_the_librarys_thread_count(home):
-    cores = len(os.sched_getaffinity(0))
-    write_profile(home / "profile.json", machine={"threads": cores, "thread_limit": 1})
-    said = front("status", env={"OMP_NUM_THREADS": cores}).stdout
-    assert "stale: the limit on the CPU library's threads was 1 and is now none" in said
-    assert "stale" not in front("status", env={"OMP_NUM_THREADS": 1}).stdout
+    write_profile(home / "profile.json", machine={"blas": "OpenBLAS 0.3", "blas_threads": 2})
+    said = front("status", env={"OMP_NUM_THREADS": 1}).stdout
+    assert "stale: the CPU library's thread count was 2 and is now 1" in said
+    overruled = {"OPENBLAS_NUM_THREADS": 2, "OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1}
+    assert "stale" not in front("status", env=overruled).stdout
 
 
 @pytest.mark.root

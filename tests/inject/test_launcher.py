@@ -156,6 +156,7 @@ def test_a_static_program_behind_a_wrapper_is_not_said_to_make_no_call():
     program = compile_program(Path("static.c").resolve(), "-static")
     said = inject("--force", "nice", "-n", "1", program).stderr
     assert said == f"gpu-offload: {program} cannot be injected: it is statically linked\n"
+    assert "made no call" in inject("--force", "nice", "ls", program).stderr
 
 
 @pytest.mark.root

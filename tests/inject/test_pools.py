@@ -29,3 +29,17 @@ def test_the_first_call_is_routed_by_its_traced_time_and_not_the_profiles(double
     command, env = (pool(), "threads", 1, 1, "each"), double | {"POOL_MS": 1000}
     run(binary("gpu-offload"), "measure", *command, env=env)
     assert inject(*options, *command, env=env).on_gpu("dgemm") == 1
+
+
+def test_workers_that_are_killed_leave_no_queue_behind(double, home):
+    write_profile(home, cpu_s=1, gpu_s=1, startup_s=0)
+    stuck = "GPU_OFFLOAD_DOUBLE_SLOW=cublasDgemm_v2:60000"
+    script = f"""
+        for i in 1 2 3 4 5 6; do {stuck} {pool()} threads 1 1 each & pids="$pids $!"; done
+        sleep 3; kill -9 $pids; wait
+        {pool()} threads 1 2 each
+    """
+    env = double | {"POOL_MS": 2500}
+    # No call leaves a queue until a CPU time is known.
+    assert inject(pool(), "threads", 1, 1, "each", env=env).on_gpu("dgemm") == 0
+    assert inject("sh", "-c", script, env=env).on_gpu("dgemm") == 2

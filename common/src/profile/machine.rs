@@ -20,9 +20,9 @@ pub struct Machine {
     pub cpu: String,
     /// How many cores the process could use.
     pub threads: u32,
-    /// How many threads the environment allowed the CPU library, if that was fewer.
+    /// How many threads the environment gave the CPU library, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub thread_limit: Option<u32>,
+    pub blas_threads: Option<u32>,
     /// The CPU library.
     pub blas: String,
     /// The files of the CPU library and of cuBLAS.
@@ -51,20 +51,25 @@ impl LibraryFile {
 }
 
 impl Profile {
-    /// The model of the first GPU that CUDA would show, as the driver gives it without being loaded.
+    /// The model of the GPU that `CUDA_VISIBLE_DEVICES` names first, or else of the first on the bus,
+    /// as the driver gives it without being loaded.
     pub fn installed_gpu() -> Option<String> {
         let gpus = fs::read_dir("/proc/driver/nvidia/gpus").ok()?;
         let mut folders = Vec::from_iter(gpus.flatten().map(|entry| entry.path()));
         folders.sort();
         let read = |folder: &PathBuf| fs::read_to_string(folder.join("information")).ok();
         let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
-        first_visible(folders.iter().map(read), &visible)
+        let by_address = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+        first_visible(folders.iter().map(read), &visible, by_address)
     }
 }
 
-/// Numbers are taken in the order of PCI addresses. Where `visible` names no GPU here, as in a
-/// container that numbers its own, the first is as good a guess as any.
-fn first_visible(gpus: impl Iterator<Item = Option<String>>, visible: &str) -> Option<String> {
+/// CUDA numbers faster models first, so a number tells nothing here unless it counts `by_address`.
+fn first_visible(
+    gpus: impl Iterator<Item = Option<String>>,
+    visible: &str,
+    by_address: bool,
+) -> Option<String> {
     let wanted = visible.split(',').next().unwrap_or("").trim();
     let mut first = None;
     for (number, information) in gpus.enumerate() {
@@ -74,7 +79,7 @@ fn first_visible(gpus: impl Iterator<Item = Option<String>>, visible: &str) -> O
         let by_uuid = wanted.starts_with("GPU-");
         let is_wanted = match by_uuid {
             true => field("GPU UUID:").is_some_and(|uuid| uuid.starts_with(wanted)),
-            false => wanted.parse().unwrap_or(0) == number,
+            false => by_address && wanted.parse() == Ok(number),
         };
         if is_wanted && model.is_some() {
             return model;
@@ -93,12 +98,18 @@ impl Machine {
         "BLIS_NUM_THREADS",
     ];
 
-    /// The fewest threads that one of those allows, if that is fewer than the usable cores.
-    pub fn current_thread_limit() -> Option<u32> {
+    /// How many threads the environment now gives the CPU library called `blas`, if it is a known one.
+    pub fn threads_of(blas: &str) -> Option<u32> {
+        let [general, particular @ ..] = Self::THREAD_COUNTS;
+        let is_its = |name: &&str| {
+            blas.to_uppercase()
+                .contains(name.trim_end_matches("_NUM_THREADS"))
+        };
+        let own = particular.into_iter().find(is_its)?;
         let count = |name| env::var(name).ok()?.split(',').next()?.trim().parse().ok();
-        let counts = Self::THREAD_COUNTS.into_iter().filter_map(count);
-        let least: u32 = counts.filter(|&count| count > 0).min()?;
-        ((least as usize) < std::thread::available_parallelism().ok()?.get()).then_some(least)
+        let mut counts = [own, general].into_iter().filter_map(count);
+        let cores = std::thread::available_parallelism().ok()?.get() as u32;
+        Some(counts.find(|&count| count > 0).unwrap_or(cores).min(cores))
     }
 
     /// The model of this machine's CPU.
@@ -111,7 +122,6 @@ impl Machine {
     /// Why it no longer describes this machine, whose GPU is the model `gpu`, if it does not.
     pub fn staleness(&self, gpu: Option<String>) -> Option<String> {
         let threads = std::thread::available_parallelism().ok();
-        let limit = |limit: Option<u32>| limit.map_or("none".into(), |count| count.to_string());
         let facts = [
             ("GPU", self.gpu.clone(), gpu),
             ("CPU", self.cpu.clone(), Self::installed_cpu()),
@@ -121,9 +131,9 @@ impl Machine {
                 threads.map(|count| count.to_string()),
             ),
             (
-                "limit on the CPU library's threads",
-                limit(self.thread_limit),
-                Some(limit(Self::current_thread_limit())).filter(|_| self.threads > 0),
+                "CPU library's thread count",
+                self.blas_threads.unwrap_or(0).to_string(),
+                Self::threads_of(&self.blas).map(|count| count.to_string()),
             ),
         ];
         let hardware = facts.into_iter().filter_map(|(what, was, now)| {
@@ -151,14 +161,15 @@ mod tests {
     fn the_gpu_is_the_first_that_cuda_is_to_show() {
         let gpus = [("Small", "GPU-aa11"), ("Large", "GPU-bb22")]
             .map(|(model, uuid)| Some(format!("Model: \t\t {model}\nGPU UUID: \t {uuid}\n")));
-        for (visible, model) in [
-            ("", "Small"),
-            ("1,0", "Large"),
-            ("GPU-bb", "Large"),
-            ("7", "Small"),
-            ("MIG-cc33", "Small"),
+        for (visible, by_address, model) in [
+            ("", true, "Small"),
+            ("1,0", true, "Large"),
+            ("1,0", false, "Small"),
+            ("GPU-bb", false, "Large"),
+            ("7", true, "Small"),
+            ("MIG-cc33", true, "Small"),
         ] {
-            let found = first_visible(gpus.iter().cloned(), visible);
+            let found = first_visible(gpus.iter().cloned(), visible, by_address);
             assert_eq!(found.as_deref(), Some(model), "{visible}");
         }
     }

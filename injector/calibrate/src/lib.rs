@@ -162,7 +162,7 @@ fn machine(description: &Description, library: &CpuLibrary, files: &[PathBuf]) -
         cuda: description.cuda.as_str().into(),
         cpu: Machine::installed_cpu().unwrap_or_else(|| "unknown".into()),
         threads: cores() as u32,
-        thread_limit: Machine::current_thread_limit(),
+        blas_threads: Machine::threads_of(library.name()),
         blas: library.name().into(),
         libraries: files.filter_map(LibraryFile::at).collect(),
     }

@@ -14,6 +14,12 @@ use crate::child::{self, Ended};
 use crate::program::{self, Obstacle};
 use crate::{Failure, guests};
 
+/// Programs whose job is to start the one among their arguments.
+const WRAPPERS: [&str; 11] = [
+    "env", "mpiexec", "mpirun", "nice", "nohup", "numactl", "srun", "stdbuf", "taskset", "time",
+    "timeout",
+];
+
 /// The user's command.
 pub struct Job<'a> {
     /// Its words, of which there is at least one.
@@ -88,12 +94,17 @@ impl<'a> Job<'a> {
         noticed.or_else(|| (shared.ledger.loaded.get() == 0).then(never_loaded))
     }
 
-    /// Why a program among the arguments, as of `nice` or `mpirun`, would be out of reach.
+    /// Why the program that a wrapper such as `nice` or `mpirun` starts is out of reach.
     pub fn obstacle_behind_wrapper(&self) -> Option<String> {
-        self.words.iter().skip(1).take(16).find_map(|word| {
-            let program = program::find(word).ok()?;
-            Some(program::obstacle(&program)?.explain(&program))
-        })
+        let is_wrapper = |program: &Path| WRAPPERS.iter().any(|name| program.ends_with(name));
+        if !is_wrapper(&self.program) {
+            return None;
+        }
+        let mut programs = self.words[1..]
+            .iter()
+            .filter_map(|word| program::find(word).ok());
+        let program = programs.find(|program| !is_wrapper(program))?;
+        Some(program::obstacle(&program)?.explain(&program))
     }
 
     fn command(&self) -> Command {

@@ -19,8 +19,9 @@ const FORMAT: Format = Format {
 
 /// A time that was taken on a busy machine must not steer calls away for good.
 const LIFETIME_S: u64 = 14 * 24 * 3600;
-/// That of one slow call on the GPU, which may have met a cold disk or a passing load.
-const MISHAP_LIFETIME_S: u64 = 3600;
+/// That of a traced time which no run has confirmed, and of one slow call on the GPU, which may have
+/// met a cold disk or a passing load.
+const UNPROVEN_LIFETIME_S: u64 = 3600;
 /// How many doublings of work and bytes together a correction carries over.
 const REACH: u32 = 8;
 /// The weight of a new time, once there are several.
@@ -64,10 +65,11 @@ struct Correction {
     class: Class,
     /// Observed time over predicted time.
     ratio: f64,
+    /// Zero if it comes from a trace.
     samples: u32,
     /// When it was last observed, in seconds since 1970.
     updated: u64,
-    /// The one command that it holds for. A CPU's time in a pool says nothing of other programs.
+    /// The one command that it holds for. A time in a pool says nothing of other programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     command: Option<String>,
     /// How many such calls are known to fit in that time at once, if more than one.
@@ -82,8 +84,8 @@ impl Correction {
 
     fn holds(&self, now: u64) -> bool {
         let is_mishap = self.class.side == Side::Gpu && self.samples == 1 && self.ratio > 1.0;
-        let lifetime_s = if is_mishap {
-            MISHAP_LIFETIME_S
+        let lifetime_s = if is_mishap || self.samples == 0 {
+            UNPROVEN_LIFETIME_S
         } else {
             LIFETIME_S
         };
@@ -153,7 +155,7 @@ impl Corrections {
         self
     }
 
-    /// Begins with a time from a trace of the command, whatever was known of such calls.
+    /// Begins with a time from a trace of the command, unless a run of it has timed such calls.
     pub fn adopt(&mut self, model: &Model, time: &CpuTime) {
         let Some(shape) = time.shape() else { return };
         let finding = |predicted: Prediction| Finding {
@@ -163,7 +165,9 @@ impl Corrections {
         };
         let class = Class::new(&shape, Side::Cpu);
         if let Some(new) = (model.predict(&shape)).and_then(|it| self.entry(class, finding(it))) {
+            let new = Correction { samples: 0, ..new };
             match self.find(&new) {
+                Some(known) if known.samples > 0 => {}
                 Some(known) => *known = new,
                 None => self.corrections.push(new),
             }
@@ -176,6 +180,7 @@ impl Corrections {
         for own in &self.corrections {
             match merged.find(own) {
                 Some(stored) if stored.updated > own.updated => {}
+                Some(stored) if stored.samples > 0 && own.samples == 0 => {}
                 Some(stored) => *stored = own.clone(),
                 None => merged.corrections.push(own.clone()),
             }
@@ -204,6 +209,12 @@ impl Corrections {
     pub(crate) fn knows(&self, class: &Class) -> bool {
         self.nearest(class)
             .is_some_and(|it| class.side == Side::Cpu || it.samples > 1)
+    }
+
+    /// Whether the time of calls like these is that of lone calls in a trace, and no more.
+    pub(crate) fn is_only_traced(&self, class: &Class) -> bool {
+        self.nearest(class)
+            .is_some_and(|it| it.samples == 0 && it.overlap() < 1.5)
     }
 
     /// How many calls like these are known to fit in their corrected time, if any was timed.

@@ -28,7 +28,7 @@ const LATER_TRIAL_SHARE: f64 = 0.01;
 /// The GPU is tried only if it would win were its predicted time too long by this factor.
 const DOUBT: f64 = 10.0;
 /// A first call is excused this many times the profile's allowance for it, and a start-up's time,
-/// or a second, for the buffers and libraries that all routines share.
+/// or two seconds, for the buffers and libraries that all routines share.
 const LOADING: f64 = 3.0;
 
 /// The router of one process.
@@ -99,7 +99,7 @@ impl Learner {
         let mut corrected = candidate;
         corrected.times = corrections.correct(shape, candidate.times);
         let loading_s = if cold {
-            LOADING * candidate.times.first_call_s + self.model.startup_s().max(1.0)
+            LOADING * candidate.times.first_call_s + self.model.startup_s().max(2.0)
         } else {
             corrected.times.first_call_s = 0.0;
             0.0
@@ -112,21 +112,33 @@ impl Learner {
             true => gpu_s + corrected.times.first_call_s,
             false => gpu_s + corrected.times.first_call_s + self.model.startup_s(),
         };
+        // A trace may come from a slower machine, or from one with fewer threads. Where only it
+        // speaks for the GPU, the CPU is soon tried, at a price between its time and the profile's.
+        let profile_s = candidate.times.cpu_s;
+        let cpu_trial_due = || {
+            if corrections.is_only_traced(&on_cpu) && !self.level.accepts(profile_s, gpu_s) {
+                self.trial_due(&on_cpu, (cpu_s * profile_s).sqrt(), false)
+            } else {
+                self.trial_due(&on_cpu, cpu_s, corrections.knows(&on_cpu))
+            }
+        };
+        let mut cpu_overlap = corrections.overlap(&on_cpu);
         match decision.route {
-            Route::Gpu if self.trial_due(&on_cpu, cpu_s, corrections) => {
+            Route::Gpu if cpu_trial_due() => {
                 self.untried_s.remove(&on_cpu);
                 decision.route = Route::Cpu(Reason::Remeasured);
             }
             Route::Cpu(Reason::SmallGain)
                 if self.level.accepts(cpu_s, best_gpu_s)
-                    && self.trial_due(&on_gpu, trial_s, corrections) =>
+                    && self.trial_due(&on_gpu, trial_s, corrections.knows(&on_gpu)) =>
             {
                 // A first call says little about later ones, so the next call is a trial too.
                 if !cold {
                     self.untried_s.remove(&on_gpu);
                 }
                 self.router.mark_started();
-                decision.route = Route::Gpu;
+                // It is not there to gain, so no queue may turn it away.
+                (decision.route, cpu_overlap) = (Route::Gpu, None);
             }
             _ => {}
         }
@@ -138,7 +150,7 @@ impl Learner {
             loading_s,
             candidate,
             level: self.level,
-            cpu_overlap: corrections.overlap(&on_cpu),
+            cpu_overlap,
         })
     }
 
@@ -175,7 +187,7 @@ impl Learner {
                 let finding = Finding {
                     ratio: own_s / predicted.gpu_s,
                     overlap: 1.0,
-                    is_private: false,
+                    is_private: !sample.is_alone(),
                 };
                 corrections.observe(on_gpu, finding);
             }
@@ -202,8 +214,8 @@ impl Learner {
         self.declines.note_loss(class, seconds, plan.loading_s);
     }
 
-    fn trial_due(&self, class: &Class, cost_s: f64, known: &Corrections) -> bool {
-        let share = if known.knows(class) {
+    fn trial_due(&self, class: &Class, cost_s: f64, is_known: bool) -> bool {
+        let share = if is_known {
             LATER_TRIAL_SHARE
         } else {
             FIRST_TRIAL_SHARE

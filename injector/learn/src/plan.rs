@@ -3,6 +3,10 @@
 use gpu_offload_common::policy::{Candidate, Decision, Level};
 use serde::{Deserialize, Serialize};
 
+/// A call on every core can slow the GPU's copies threefold, so a CPU that is slower than the GPU by
+/// more than this would take more from a queue's pace than it adds.
+const WORTH_THE_CORES: f64 = 3.0;
+
 /// Where a call ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,6 +24,8 @@ pub struct Company {
     pub cpu_calls: u32,
     /// The predicted time of those that are on the same GPU, or are waiting for it.
     pub gpu_s: f64,
+    /// The part of that which a new call should have to wait for.
+    pub wait_s: f64,
 }
 
 /// How long a call took.
@@ -62,21 +68,21 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// How long it should keep others from the GPU.
-    pub fn work_s(&self) -> f64 {
-        self.decision.gpu_s + self.candidate.times.first_call_s.min(self.loading_s)
-    }
-
     /// Whether a call for the GPU gains enough to wait behind `company`.
     ///
     /// The profile's CPU time is for a call that has every core, which tells nothing of a pool. An
     /// observed one is taken to grow in step with any calls beyond those that it was seen among.
     pub fn may_queue(&self, company: Company) -> bool {
-        let Some(overlap) = self.cpu_overlap.filter(|_| company.gpu_s > 0.0) else {
+        let Some(overlap) = self.cpu_overlap.filter(|_| company.wait_s > 0.0) else {
             return true;
         };
-        let cpu_s = self.decision.cpu_s * (f64::from(company.cpu_calls + 1) / overlap).max(1.0);
-        (self.level).accepts(cpu_s, company.gpu_s + self.decision.gpu_s)
+        let Decision { cpu_s, gpu_s, .. } = self.decision;
+        let takes_every_core = cpu_s < 2.0 * self.candidate.times.cpu_s;
+        if takes_every_core && cpu_s / overlap > WORTH_THE_CORES * gpu_s {
+            return true;
+        }
+        let cpu_s = cpu_s * (f64::from(company.cpu_calls + 1) / overlap).max(1.0);
+        self.level.accepts(cpu_s, company.wait_s + gpu_s)
     }
 
     /// What a sample shows of a warm call's own time on the GPU, if that is news. Threads take

@@ -190,7 +190,11 @@ fn observe(
 }
 
 fn company(cpu_calls: u32, gpu_s: f64) -> Company {
-    Company { cpu_calls, gpu_s }
+    Company {
+        cpu_calls,
+        gpu_s,
+        wait_s: gpu_s,
+    }
 }
 
 fn assert_near(found: f64, expected: f64) {
@@ -220,7 +224,7 @@ fn one_slow_call_does_not_keep_calls_from_the_gpu() {
 
 #[test]
 fn a_first_call_counts_for_what_loading_cannot_explain() {
-    for (seconds, ratio) in [(1.35, 1.0), (3.3, 20.0)] {
+    for (seconds, ratio) in [(2.35, 1.0), (4.3, 20.0)] {
         let (mut learner, mut known) = (learner(1.0, 0.1), Corrections::default());
         observe(
             &mut learner,
@@ -287,21 +291,63 @@ fn a_pools_cpu_times_are_kept_for_its_own_command_alone() {
     }
 }
 
-#[test]
-fn a_traced_time_takes_the_profiles_place_until_a_run_shows_better() {
-    let time = |routine: &str, seconds| CpuTime {
+/// Has a trace say that a product took `seconds`, where the profile says 0.02.
+fn adopt(known: &mut Corrections, routine: &str, seconds: f64) {
+    let time = CpuTime {
         routine: routine.into(),
         flags: "NN".into(),
         sizes: [1000; 3],
         seconds,
         overlap: 1.0,
     };
+    known.adopt(&model(0.02, 0.06), &time);
+}
+
+#[test]
+fn a_traced_time_takes_the_profiles_place_until_a_run_shows_better() {
     let mut known = Corrections::default();
-    for (routine, seconds) in [("dgemm", 4.0), ("dgemm", -1.0), ("future", 1.0)] {
-        known.adopt(&model(0.1, 0.1), &time(routine, seconds));
+    for (routine, seconds) in [("dgemm", 0.2), ("dgemm", -1.0), ("future", 1.0)] {
+        adopt(&mut known, routine, seconds);
     }
-    let sides = sides(learner(0.1, 0.1), &mut known, (0.01, 0.1), 6000);
-    assert_eq!((sides[0], sides[5999]), (Side::Gpu, Side::Cpu));
+    let started = || {
+        let mut learner = learner(0.02, 0.06);
+        learner.mark_started();
+        learner
+    };
+    let first = sides(started(), &mut known, (0.02, 0.06), 30);
+    assert_eq!(first[..10], [Side::Gpu; 10]);
+    assert_eq!(first[12..], [Side::Cpu; 18]);
+    adopt(&mut known, "dgemm", 0.2);
+    assert_eq!(sides(started(), &mut known, (0.02, 0.06), 1), [Side::Cpu]);
+}
+
+#[test]
+fn a_traced_time_that_no_run_confirms_soon_lapses() {
+    let (mut known, file) = (
+        Corrections::default(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    adopt(&mut known, "dgemm", 0.2);
+    known.write(file.path()).unwrap();
+    for (later_s, ratio) in [(60, 10.0), (24 * 3600, 1.0)] {
+        let stored = Corrections::read(file.path(), store::now() + later_s).unwrap();
+        assert_near(stored.correct(&product(1000), SECOND).cpu_s, ratio);
+    }
+}
+
+#[test]
+fn a_library_that_takes_every_core_gets_no_overflow_from_a_far_faster_gpu() {
+    for (seconds, queues) in [(1.0, true), (3.0, false)] {
+        let (mut learner, mut known) = (learner(1.0, 0.1), Corrections::default());
+        observe(
+            &mut learner,
+            &mut known,
+            (Side::Cpu, seconds),
+            company(0, 0.0),
+        );
+        let plan = learner.plan(&product(1000), &known).unwrap();
+        assert_eq!(plan.may_queue(company(0, 5.0)), queues);
+    }
 }
 
 /// The time of 2000 calls of a second, of which the GPU turns some down after a fifth of that.

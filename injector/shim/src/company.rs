@@ -2,22 +2,41 @@
 
 use std::time::Instant;
 
-use gpu_offload_learn::{Company, Sample, Side};
+use gpu_offload_learn::{Company, Plan, Sample, Side};
 use gpu_offload_state::{Errand, Ticket};
 
-use crate::process;
+use crate::{host, process};
 
-/// The calls that are under way on the CPU and on the GPU numbered `gpu`, or else on any.
-pub fn now(gpu: Option<u64>) -> Company {
-    let mut company = Company::default();
+/// The calls that one of `own_s` meets on the CPU and on the GPU numbered `gpu`, or else on any.
+pub fn now(gpu: Option<u64>, own_s: f64) -> Company {
+    let (mut company, pid) = (Company::default(), std::process::id());
     for errand in process::roster().errands() {
-        match errand.gpu {
-            None => company.cpu_calls += 1,
-            Some(_) if gpu.is_none() || errand.gpu == gpu => company.gpu_s += errand.work_s,
-            Some(_) => {}
+        if errand.gpu.is_none() {
+            company.cpu_calls += 1;
+        } else if gpu.is_none() || errand.gpu == gpu {
+            company.gpu_s += errand.work_s;
+            // Threads take turns, but the driver shares the GPU's time out among processes.
+            let most_s = if errand.pid == pid {
+                errand.left_s
+            } else {
+                own_s
+            };
+            company.wait_s += errand.work_s.min(most_s);
         }
     }
     company
+}
+
+/// Lists a call in the queue of the GPU numbered `gpu`, unless its plan would rather not wait.
+pub fn queue(gpu: u64, plan: Option<&Plan>) -> Option<Stopwatch> {
+    let own_s = plan.map_or(0.0, |plan| plan.decision.gpu_s);
+    let look =
+        || Some(now(Some(gpu), own_s)).filter(|&it| plan.is_none_or(|plan| plan.may_queue(it)));
+    let company = look().or_else(|| {
+        process::roster().keep_living(host::is_alive);
+        look()
+    })?;
+    Some(Stopwatch::start(Some(gpu), own_s, company))
 }
 
 /// Lists and times a call while it is under way.
@@ -29,12 +48,22 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// For a call that should take `work_s` alone, on the GPU of that number or else on the CPU.
-    pub fn start(gpu: Option<u64>, work_s: f64, at_first: Company) -> Self {
+    /// For a call that should take `cpu_s` on the CPU.
+    pub fn on_cpu(cpu_s: f64) -> Self {
+        Self::start(None, cpu_s, now(None, 0.0))
+    }
+
+    fn start(gpu: Option<u64>, work_s: f64, at_first: Company) -> Self {
         let pid = std::process::id();
-        let wait_s = gpu.map_or(work_s * f64::from(at_first.cpu_calls), |_| at_first.gpu_s);
+        let wait_s = gpu.map_or(work_s * f64::from(at_first.cpu_calls), |_| at_first.wait_s);
+        let left_s = wait_s + work_s;
         Self {
-            ticket: process::roster().enter(Errand { pid, gpu, work_s }, wait_s),
+            ticket: process::roster().enter(Errand {
+                pid,
+                gpu,
+                work_s,
+                left_s,
+            }),
             gpu,
             at_first,
             began: Instant::now(),
@@ -48,7 +77,7 @@ impl Stopwatch {
         Sample {
             side: self.gpu.map_or(Side::Cpu, |_| Side::Gpu),
             seconds,
-            company: [self.at_first, now(self.gpu)],
+            company: [self.at_first, now(self.gpu, 0.0)],
         }
     }
 }

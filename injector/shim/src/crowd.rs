@@ -1,6 +1,5 @@
 //! The run's other processes, which make starting the GPU slower by doing it at the same time.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::Reason;
@@ -8,6 +7,7 @@ use gpu_offload_common::policy::{Decision, Route};
 use gpu_offload_common::profile::{Crowd, Model};
 use gpu_offload_state::unix_ns;
 
+use crate::host;
 use crate::process::{self, Process};
 
 /// How long a count of the others is good for. There may be thousands to look at.
@@ -58,7 +58,7 @@ impl Rivals {
                 .map(|other| other.pid.get())
                 .filter(|&pid| pid != u64::from(std::process::id()));
             // A pool's workers end with no exit handler, and so cannot withdraw.
-            let living = others.filter(|pid| Path::new(&format!("/proc/{pid}")).exists());
+            let living = others.filter(|&pid| host::is_alive(pid as u32));
             (Instant::now(), living.count())
         };
         Crowd::slowdown(1 + self.counted.get_or_insert_with(count).1)

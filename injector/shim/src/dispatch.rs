@@ -12,7 +12,7 @@ use gpu_offload_state::Mode;
 use gpu_offload_verify::Judgement;
 
 use crate::binding::{Binding, Known};
-use crate::company::{self, Stopwatch};
+use crate::company::Stopwatch;
 use crate::entry::Action;
 use crate::exit::Exit;
 use crate::host;
@@ -169,7 +169,7 @@ fn route(
         Some(planned.map_or(Sequel::Nothing, |mut planned| {
             let decision = &mut planned.plan.decision;
             decision.route = Route::Cpu(reason);
-            let stopwatch = Stopwatch::start(None, decision.cpu_s, company::now(None));
+            let stopwatch = Stopwatch::on_cpu(decision.cpu_s);
             Sequel::Learn(planned, stopwatch)
         }))
     })

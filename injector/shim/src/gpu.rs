@@ -13,7 +13,7 @@ use gpu_offload_common::{Reason, Routine};
 use gpu_offload_learn::{Plan, Sample};
 use gpu_offload_state::Mode;
 
-use crate::company::{self, Stopwatch};
+use crate::company;
 use crate::monitor::{self, Monitor};
 use crate::process::{self, setup};
 use crate::{host, lifecycle, nesting};
@@ -158,11 +158,7 @@ impl Gpu {
                     .start_up_wait_ns
                     .raise(arrived.elapsed().as_nanos() as u64);
             }
-            let company = company::now(Some(gpu));
-            if plan.is_some_and(|plan| !plan.may_queue(company)) {
-                return Err(Reason::Queued);
-            }
-            let stopwatch = Stopwatch::start(Some(gpu), plan.map_or(0.0, Plan::work_s), company);
+            let stopwatch = company::queue(gpu, plan).ok_or(Reason::Queued)?;
             let outcome = (back_end.offload)(call);
             monitor::note_own_use();
             Ok((outcome, stopwatch.stop()))

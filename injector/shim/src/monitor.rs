@@ -13,10 +13,11 @@ use gpu_offload_state::{Rank, unix_ns};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::{Device, Nvml};
 
+use crate::host;
 use crate::process::{self, Process, setup};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-/// NVML averages utilisation over at most this long, and it is read no more often.
+/// NVML averages utilisation over at most this long, and a free GPU is read no more often.
 pub const PERIOD: Duration = Duration::from_secs(1);
 /// The utilisation, in percent, from which a GPU is loaded.
 const LOADED: u32 = 60;
@@ -141,6 +142,7 @@ fn free_bytes(device: &Device) -> Option<u64> {
 fn load_is_foreign(device: &Device) -> bool {
     let ledger = process::ledger();
     let since_ns = unix_ns().saturating_sub(PERIOD.as_nanos() as u64);
+    process::roster().keep_living(host::is_alive);
     let in_calls = process::roster().errands().filter(|it| it.gpu.is_some());
     let mut own = BTreeSet::from_iter(in_calls.map(|it| u64::from(it.pid)));
     let used_ns = ledger.map_or(OWN_USE_NS.load(Relaxed), |it| it.gpu_used_ns.get());

@@ -26,6 +26,7 @@ struct Slot {
     pid: Count,
     gpu: Count,
     work_ns: Count,
+    due_ns: Count,
 }
 
 /// A call on the list.
@@ -37,15 +38,27 @@ pub struct Errand {
     pub gpu: Option<u64>,
     /// Its predicted time, without any wait.
     pub work_s: f64,
+    /// In how long it should end, with any wait.
+    pub left_s: f64,
 }
 
 /// Takes a call off the list when it is dropped.
 pub struct Ticket<'a>(Option<(&'a Slot, u64)>);
 
 impl Roster {
-    /// Lists a call that should begin after `wait_s`.
-    pub fn enter(&self, errand: Errand, wait_s: f64) -> Ticket<'_> {
-        self.enter_at(unix_ns(), errand, wait_s)
+    /// Lists a call.
+    pub fn enter(&self, errand: Errand) -> Ticket<'_> {
+        self.enter_at(unix_ns(), errand)
+    }
+
+    /// Takes the calls of processes that have ended off the list.
+    pub fn keep_living(&self, is_alive: impl Fn(u32) -> bool) {
+        for slot in self.slots.iter().take(self.used.get() as usize) {
+            let expires_ns = slot.expires_ns.get();
+            if expires_ns != 0 && !is_alive(slot.pid.get() as u32) {
+                slot.expires_ns.exchange(expires_ns, 0);
+            }
+        }
     }
 
     /// The calls that are under way.
@@ -54,15 +67,16 @@ impl Roster {
         let slots = self.slots.iter().take(self.used.get() as usize);
         slots
             .filter(move |slot| slot.expires_ns.get() > now_ns)
-            .map(|slot| Errand {
+            .map(move |slot| Errand {
                 pid: slot.pid.get() as u32,
                 gpu: Some(slot.gpu.get()).filter(|&gpu| gpu != 0),
                 work_s: slot.work_ns.get() as f64 * 1e-9,
+                left_s: slot.due_ns.get().saturating_sub(now_ns) as f64 * 1e-9,
             })
     }
 
-    fn enter_at(&self, now_ns: u64, errand: Errand, wait_s: f64) -> Ticket<'_> {
-        let lasts_s = SLACK * (1.0 + wait_s + errand.work_s);
+    fn enter_at(&self, now_ns: u64, errand: Errand) -> Ticket<'_> {
+        let lasts_s = SLACK * (1.0 + errand.left_s);
         let expires_ns = now_ns.saturating_add((lasts_s * 1e9) as u64);
         let free = self.slots.iter().enumerate().find(|(_, slot)| {
             let was_ns = slot.expires_ns.get();
@@ -72,6 +86,8 @@ impl Roster {
             slot.pid.set(errand.pid.into());
             slot.gpu.set(errand.gpu.unwrap_or(0));
             slot.work_ns.set((errand.work_s * 1e9) as u64);
+            slot.due_ns
+                .set(now_ns.saturating_add((errand.left_s * 1e9) as u64));
             self.used.raise(place as u64 + 1);
             (slot, expires_ns)
         }))
@@ -105,24 +121,26 @@ mod tests {
             pid,
             gpu: Some(7),
             work_s: 64.0,
+            left_s: 0.0,
         }
     }
 
     #[test]
     fn a_call_is_listed_until_it_ends_if_there_is_room() {
         let roster = Roster::default();
-        let mut tickets = Vec::from_iter((0..300).map(|pid| roster.enter(errand(pid), 0.0)));
+        let mut tickets = Vec::from_iter((0..300).map(|pid| roster.enter(errand(pid))));
         assert!(roster.errands().eq((0..256).map(errand)));
-        tickets.drain(1..);
+        tickets.drain(2..);
+        roster.keep_living(|pid| pid != 1);
         assert!(roster.errands().eq([errand(0)]));
     }
 
     #[test]
     fn a_call_that_never_ends_gives_its_place_up() {
         let roster = Roster::default();
-        let ancient = roster.enter_at(0, errand(1), 0.0);
+        let ancient = roster.enter_at(0, errand(1));
         assert_eq!(roster.errands().count(), 0);
-        let _recent = roster.enter(errand(2), 0.0);
+        let _recent = roster.enter(errand(2));
         drop(ancient);
         assert!(roster.errands().eq([errand(2)]));
     }
