@@ -36,6 +36,7 @@ const LOADING: f64 = 3.0;
 pub struct Learner {
     model: Arc<Model>,
     level: Level,
+    is_threaded: bool,
     router: Router,
     /// Routes the same calls again once their times are known, with the GPU started ahead.
     hindsight: Router,
@@ -55,6 +56,7 @@ impl Learner {
         Self {
             model,
             level,
+            is_threaded: true,
             router,
             hindsight,
             warm,
@@ -66,6 +68,11 @@ impl Learner {
     /// Takes the GPU as started.
     pub fn mark_started(&mut self) {
         self.router.mark_started();
+    }
+
+    /// Takes it that a call at the profile's speed does not occupy every core.
+    pub fn mark_single_threaded(&mut self) {
+        self.is_threaded = false;
     }
 
     /// Whether it has set about starting the GPU.
@@ -88,6 +95,7 @@ impl Learner {
             loading_s: 0.0,
             candidate,
             level: self.level,
+            is_threaded: self.is_threaded,
             cpu_overlap: None,
         })
     }
@@ -150,6 +158,7 @@ impl Learner {
             loading_s,
             candidate,
             level: self.level,
+            is_threaded: self.is_threaded,
             cpu_overlap,
         })
     }

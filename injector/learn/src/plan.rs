@@ -63,6 +63,7 @@ pub struct Plan {
     pub loading_s: f64,
     pub(crate) candidate: Candidate,
     pub(crate) level: Level,
+    pub(crate) is_threaded: bool,
     /// How many such calls the CPU is known to make at once in the corrected time, if it was timed.
     pub(crate) cpu_overlap: Option<f64>,
 }
@@ -77,7 +78,8 @@ impl Plan {
             return true;
         };
         let Decision { cpu_s, gpu_s, .. } = self.decision;
-        let takes_every_core = cpu_s < 2.0 * self.candidate.times.cpu_s;
+        let is_as_calibrated = (0.5..2.0).contains(&(cpu_s / self.candidate.times.cpu_s));
+        let takes_every_core = self.is_threaded && is_as_calibrated;
         if takes_every_core && cpu_s / overlap > WORTH_THE_CORES * gpu_s {
             return true;
         }
@@ -85,8 +87,8 @@ impl Plan {
         self.level.accepts(cpu_s, company.wait_s + gpu_s)
     }
 
-    /// What a sample shows of a warm call's own time on the GPU, if that is news. Threads take
-    /// turns and processes are interleaved, so in company there are only bounds.
+    /// What a sample shows of a warm call's own time on the GPU. Threads take turns and processes
+    /// are interleaved, so in company there are only bounds, and a belief within them stands.
     pub(crate) fn own_gpu_s(&self, sample: &Sample) -> Option<f64> {
         let believed_s = self.decision.gpu_s;
         let others_s = sample.company[0].gpu_s.max(sample.company[1].gpu_s);
@@ -94,7 +96,7 @@ impl Plan {
         if sample.seconds < believed_s {
             Some(sample.seconds)
         } else {
-            (least_s >= believed_s).then_some(least_s)
+            (least_s >= believed_s || self.loading_s == 0.0).then_some(least_s.max(believed_s))
         }
     }
 }

@@ -15,13 +15,14 @@ pub fn now(gpu: Option<u64>, own_s: f64) -> Company {
             company.cpu_calls += 1;
         } else if gpu.is_none() || errand.gpu == gpu {
             company.gpu_s += errand.work_s;
-            // Threads take turns, but the driver shares the GPU's time out among processes.
-            let most_s = if errand.pid == pid {
+            // Threads take turns, though in no set order, so one that is overdue may be yet to
+            // begin. The driver shares the GPU's time out among processes.
+            let left_s = if errand.pid == pid {
                 errand.left_s
             } else {
-                own_s
+                0.0
             };
-            company.wait_s += errand.work_s.min(most_s);
+            company.wait_s += errand.work_s.min(left_s.max(own_s));
         }
     }
     company

@@ -135,9 +135,15 @@ impl State {
             .map_err(|problem| process::report_trouble(&problem.cause))
             .ok()?;
         let model = Arc::new(Model::new(&profile));
+        let mut learner = Learner::new(Arc::clone(&model), setup().orders.level());
+        let machine = &profile.machine;
+        let calibrated = machine.blas_threads.unwrap_or(machine.threads);
+        if calibrated == 1 || Machine::threads_of(&machine.blas) == Some(1) {
+            learner.mark_single_threaded();
+        }
         Some(Self {
             rivals: Rivals::new(&model),
-            learner: Learner::new(Arc::clone(&model), setup().orders.level()),
+            learner,
             model,
             profile_id: profile.id(),
             books: HashMap::new(),
