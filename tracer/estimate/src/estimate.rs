@@ -76,13 +76,13 @@ impl Estimate {
             let mut others = Level::all().filter(|&other| other != level);
             others.nth(i).unwrap_or(level)
         });
-        let ([outcome, low, high], at_others, spent) = thread::scope(|scope| {
+        let ([outcome, low, high], at_others, (spent, cpu_times)) = thread::scope(|scope| {
             let at_others = scope.spawn(|| replay.run(others.map(Scenario::expected), |_, _| {}));
             let scenarios = Range::scenarios(level, &gpu);
             let outcomes = replay.run(scenarios, |call, fate| tally.add(call, fate));
-            let spent = Spent::new(workload);
+            let traced = (Spent::new(workload), cpu_times(workload));
             let at_others = at_others.join().unwrap_or_else(|it| resume_unwind(it));
-            (outcomes, at_others, spent)
+            (outcomes, at_others, traced)
         });
         let predicted_range = Range::new(workload, [&outcome, &low, &high]);
         let levels = others
@@ -116,7 +116,7 @@ impl Estimate {
                 .filter(|key| !key.is_empty())
                 .collect(),
             kernels: tally.kernels(),
-            cpu_times: Vec::new(),
+            cpu_times,
             notes: Vec::new(),
             advice: Vec::new(),
             gpus: Vec::new(),
@@ -130,9 +130,8 @@ impl Estimate {
         let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s, slowdown);
         (estimate.pays, estimate.conclusive) = (case == Case::Pays, case != Case::Unexplained);
         estimate.reason = reason;
-        if estimate.pays {
-            estimate.cpu_times = cpu_times(workload);
-        } else {
+        if !estimate.pays {
+            estimate.cpu_times.clear();
             estimate.warm.clear();
             estimate.kernels.clear();
         }

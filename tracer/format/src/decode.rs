@@ -18,6 +18,9 @@ use crate::texts::Texts;
 use crate::units::{arrow_schema, unit};
 
 const BATCH_ROWS: usize = 4096;
+/// Batches change threads this many at a time. In a virtual machine, waking the decoder for each
+/// took a seventh of the reader's time.
+const BUNDLE: usize = 8;
 /// Stands for a null, and for every value of an absent column.
 const NULL: i64 = i64::MIN;
 
@@ -109,6 +112,17 @@ pub(crate) fn find(file: &SerializedFileReader<File>, column: Column) -> Option<
         .position(|leaf| leaf.path().parts() == [column.name()] && leaf.max_rep_level() == 0)
 }
 
+/// Whether the file has a column of integers, and its statistics say that it has no null.
+pub(crate) fn is_filled(file: &SerializedFileReader<File>, column: Column) -> bool {
+    find(file, column).is_some_and(|place| {
+        file.metadata().row_groups().iter().all(|group| {
+            let chunk = group.column(place);
+            let nulls = chunk.statistics().and_then(|known| known.null_count_opt());
+            chunk.column_type() == Physical::INT64 && nulls == Some(0)
+        })
+    })
+}
+
 /// Hands `each` all rows of those `columns` that the file has. Another thread decodes ahead.
 pub(crate) fn scan(
     file: &SerializedFileReader<File>,
@@ -121,9 +135,9 @@ pub(crate) fn scan(
         texts: vec![vec![String::new()]; Column::ALL.len()],
     };
     std::thread::scope(|scope| {
-        let (sender, receiver) = mpsc::sync_channel(8);
+        let (sender, receiver) = mpsc::sync_channel(1);
         let decoder = scope.spawn(move || decode(file, columns, &sender));
-        for (rows, decoded) in receiver {
+        for (rows, decoded) in receiver.into_iter().flatten() {
             batch.rows = rows;
             for (column, cells, fresh_texts) in decoded {
                 batch.cells[column as usize] = cells;
@@ -159,7 +173,7 @@ fn is_constant(chunk: &ColumnChunkMetaData) -> bool {
 fn decode(
     file: &SerializedFileReader<File>,
     columns: &[Column],
-    out: &SyncSender<Decoded>,
+    out: &SyncSender<Vec<Decoded>>,
 ) -> Result<(), Fault> {
     let metadata = file.metadata().file_metadata();
     let schema = metadata.schema_descr();
@@ -173,6 +187,7 @@ fn decode(
         Some((column, place, scale, Texts::default()))
     });
     let mut present: Vec<_> = present.collect();
+    let mut bundle = Vec::new();
     for index in 0..file.num_row_groups() {
         let group = file.get_row_group(index)?;
         let mut sources = Vec::new();
@@ -211,12 +226,14 @@ fn decode(
                 }
                 decoded.push((*column, cells, std::mem::take(&mut texts.fresh)));
             }
+            bundle.push((rows, decoded));
             // A receiver that has left has a fault of its own to report.
-            if out.send((rows, decoded)).is_err() {
+            if bundle.len() == BUNDLE && out.send(std::mem::take(&mut bundle)).is_err() {
                 return Ok(());
             }
         }
     }
+    let _ = out.send(bundle);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use parquet::file::reader::SerializedFileReader;
 use rustc_hash::FxHashMap;
 
 use crate::columns::Column::{self, *};
-use crate::decode::{Batch, Fault, scan};
+use crate::decode::{Batch, Fault, is_filled, scan};
 use crate::{Process, Summary, VERSION};
 
 #[rustfmt::skip]
@@ -95,7 +95,10 @@ pub(crate) fn recover(
     if summary.wall_ns > 0 {
         whole.cover(summary.start_ns, summary.wall_ns);
     }
-    scan(file, COLUMNS, |batch| {
+    // Rows' own times are most of a file's bytes, and only stand in for their processes'.
+    let has_spans = is_filled(file, ProcessStart) && is_filled(file, ProcessWall);
+    let columns = &COLUMNS[if has_spans { 2 } else { 0 }..];
+    scan(file, columns, |batch| {
         for row in 0..batch.rows {
             let version: u64 = batch.or_zero(Version, row)?;
             if version > VERSION.into() {

@@ -189,12 +189,13 @@ impl Workload {
 
     /// The time during which at least one of the `chosen` calls was under way.
     pub(crate) fn covered_s(&self, chosen: impl Fn(&Kind) -> bool) -> f64 {
-        if !self.kinds.iter().any(&chosen) {
+        let chosen = Vec::from_iter(self.kinds.iter().map(chosen));
+        if !chosen.contains(&true) {
             return 0.0;
         }
         let mut cover = Cover::default();
         for call in &self.calls {
-            if chosen(&self.kinds[call.kind as usize]) {
+            if chosen[call.kind as usize] {
                 cover.add(call.start_s, call.end_s());
             }
         }
