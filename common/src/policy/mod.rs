@@ -14,6 +14,11 @@ use crate::{Reason, Shape};
 /// the shortest round trip. This does not depend on the profile, so it can be tested without one.
 pub const LEAST_OPS: f64 = 4e6;
 
+/// The doublings of a call's operations and of its bytes. Calls that agree in them share a time.
+pub fn size_class(shape: &Shape) -> [i32; 2] {
+    [shape.ops(), shape.bytes()].map(|size| size.log2() as i32)
+}
+
 /// Where a call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {

@@ -59,7 +59,7 @@ impl Profile {
         folders.sort();
         let read = |folder: &PathBuf| fs::read_to_string(folder.join("information")).ok();
         let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
-        let by_address = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+        let by_address = Machine::numbers_gpus_by_address();
         first_visible(folders.iter().map(read), &visible, by_address)
     }
 }
@@ -110,6 +110,11 @@ impl Machine {
         let mut counts = [own, general].into_iter().filter_map(count);
         let cores = std::thread::available_parallelism().ok()?.get() as u32;
         Some(counts.find(|&count| count > 0).unwrap_or(cores).min(cores))
+    }
+
+    /// Whether CUDA is told to number GPUs by PCI address, and not faster models first.
+    pub fn numbers_gpus_by_address() -> bool {
+        env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID")
     }
 
     /// The model of this machine's CPU.

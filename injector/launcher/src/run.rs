@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
         Gate::Open(outlook) => outlook,
         Gate::Closed(why) => return args.run_plain(&job, file.as_ref(), why),
     };
-    let orders = args.orders(&job, &outlook);
+    let hash = gate::hash(&job);
+    let orders = args.orders(&hash, &outlook);
     let all_counted = orders.count_all;
     let (command, shared) = match job.prepare(orders, 0) {
         Ok(prepared) => prepared,
@@ -99,7 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
         verdict.level = Some(args.level.get());
         args.tell(
             verdict
-                .store(&gate::hash(&job))
+                .store(&hash)
                 .err()
                 .map(|it| format!("the verdict is not stored: {}", it.cause)),
         );
@@ -139,7 +140,7 @@ fn agreement(report: &Report) -> Result<(), Problem> {
 }
 
 impl Args {
-    fn orders(&self, job: &Job, outlook: &Outlook) -> Orders {
+    fn orders(&self, hash: &str, outlook: &Outlook) -> Orders {
         Orders {
             mode: match (self.force, self.frozen) {
                 (true, _) => Mode::Force,
@@ -155,7 +156,7 @@ impl Args {
             warm: outlook.warm.clone(),
             kernels: outlook.kernels.clone(),
             cpu_times: outlook.cpu_times.clone(),
-            command: Some(gate::hash(job)),
+            command: Some(hash.into()),
             rank: Rank::from_environment(),
             ledger: None,
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
+use gpu_offload_common::policy::size_class;
 use gpu_offload_common::profile::{Model, Prediction};
 use gpu_offload_common::store::{self, Format};
 use gpu_offload_common::verdict::CpuTime;
@@ -41,12 +42,13 @@ pub(crate) struct Class {
 
 impl Class {
     pub(crate) fn new(shape: &Shape, side: Side) -> Self {
+        let [log2_ops, log2_bytes] = size_class(shape);
         Self {
             routine: shape.routine.to_string(),
             vectors: shape.vectors(),
             side,
-            log2_ops: shape.ops().log2() as i32,
-            log2_bytes: shape.bytes().log2() as i32,
+            log2_ops,
+            log2_bytes,
         }
     }
 

@@ -130,7 +130,11 @@ impl Learner {
                 self.trial_due(&on_cpu, cpu_s, corrections.knows(&on_cpu))
             }
         };
-        let mut cpu_overlap = corrections.overlap(&on_cpu);
+        // A trial of the GPU is not there to gain, so it gets none, and no queue turns it away.
+        let cpu_overlap = match decision.route {
+            Route::Gpu => corrections.overlap(&on_cpu),
+            Route::Cpu(_) => None,
+        };
         match decision.route {
             Route::Gpu if cpu_trial_due() => {
                 self.untried_s.remove(&on_cpu);
@@ -145,8 +149,7 @@ impl Learner {
                     self.untried_s.remove(&on_gpu);
                 }
                 self.router.mark_started();
-                // It is not there to gain, so no queue may turn it away.
-                (decision.route, cpu_overlap) = (Route::Gpu, None);
+                decision.route = Route::Gpu;
             }
             _ => {}
         }

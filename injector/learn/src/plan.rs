@@ -40,15 +40,6 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// That of a call which met no other.
-    pub fn alone(side: Side, seconds: f64) -> Self {
-        Self {
-            side,
-            seconds,
-            company: Default::default(),
-        }
-    }
-
     pub(crate) fn is_alone(&self) -> bool {
         self.company == [Company::default(); 2]
     }

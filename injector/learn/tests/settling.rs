@@ -47,6 +47,14 @@ fn model(cpu_s: f64, gpu_s: f64) -> Model {
     Model::new(&profile)
 }
 
+fn alone(side: Side, seconds: f64) -> Sample {
+    Sample {
+        side,
+        seconds,
+        company: Default::default(),
+    }
+}
+
 /// The sides that `count` products take when they really need `cpu_s` or `gpu_s`.
 fn sides(
     mut learner: Learner,
@@ -60,7 +68,7 @@ fn sides(
             Route::Gpu => (Side::Gpu, times.1),
             Route::Cpu(_) => (Side::Cpu, times.0),
         };
-        learner.observe(&product(1000), &plan, &Sample::alone(side, seconds), known);
+        learner.observe(&product(1000), &plan, &alone(side, seconds), known);
         side
     };
     (0..count).map(call).collect()
@@ -163,12 +171,7 @@ fn a_call_that_queued_behind_the_warm_up_does_not_count_against_the_gpu() {
         learner.plan(&product(1000), &known).unwrap();
         let mut second = learner.plan(&product(1000), &known).unwrap();
         second.loading_s = loading_s;
-        learner.observe(
-            &product(1000),
-            &second,
-            &Sample::alone(Side::Gpu, 3.0),
-            &mut known,
-        );
+        learner.observe(&product(1000), &second, &alone(Side::Gpu, 3.0), &mut known);
         assert_eq!(sides(learner, &mut known, (1.0, 0.01), 1), [next]);
     }
 }
@@ -222,32 +225,31 @@ fn one_slow_call_does_not_keep_calls_from_the_gpu() {
     assert_eq!((later[0], later[99]), (Side::Cpu, Side::Gpu));
 }
 
-#[test]
-fn a_first_call_counts_for_what_loading_cannot_explain() {
-    for (seconds, ratio) in [(2.35, 1.0), (4.3, 20.0)] {
-        let (mut learner, mut known) = (learner(1.0, 0.1), Corrections::default());
+/// The correction to a GPU time of 0.1 s after calls of so many seconds, each behind so many.
+fn gpu_ratio_after(cpu_s: f64, calls: &[(f64, f64)]) -> f64 {
+    let (mut learner, mut known) = (learner(cpu_s, 0.1), Corrections::default());
+    for &(seconds, others_s) in calls {
         observe(
             &mut learner,
             &mut known,
             (Side::Gpu, seconds),
-            company(0, 0.0),
+            company(0, others_s),
         );
-        assert_near(known.correct(&product(1000), SECOND).gpu_s, ratio);
+    }
+    known.correct(&product(1000), SECOND).gpu_s
+}
+
+#[test]
+fn a_first_call_counts_for_what_loading_cannot_explain() {
+    for (seconds, ratio) in [(2.35, 1.0), (4.3, 20.0)] {
+        assert_near(gpu_ratio_after(1.0, &[(seconds, 0.0)]), ratio);
     }
 }
 
 #[test]
 fn a_wait_behind_other_calls_is_not_taken_for_a_slow_gpu() {
     for (seconds, ratio) in [(1.6, 1.0), (0.3, 1.0), (16.0, 10.0), (0.05, 0.5)] {
-        let (mut learner, mut known) = (learner(9.0, 0.1), Corrections::default());
-        observe(&mut learner, &mut known, (Side::Gpu, 0.2), company(0, 0.0));
-        observe(
-            &mut learner,
-            &mut known,
-            (Side::Gpu, seconds),
-            company(0, 1.5),
-        );
-        assert_near(known.correct(&product(1000), SECOND).gpu_s, ratio);
+        assert_near(gpu_ratio_after(9.0, &[(0.2, 0.0), (seconds, 1.5)]), ratio);
     }
 }
 
@@ -354,14 +356,14 @@ fn a_library_that_takes_every_core_gets_no_overflow_from_a_far_faster_gpu() {
 fn time_with_declines(is_declined: fn(usize) -> bool) -> f64 {
     let (mut learner, mut known) = (learner(1.0, 0.2), Corrections::default());
     let call = |number| {
-        let (shape, on_cpu) = (product(1000), Sample::alone(Side::Cpu, 1.0));
+        let (shape, on_cpu) = (product(1000), alone(Side::Cpu, 1.0));
         let plan = learner.plan(&shape, &known).unwrap();
         let sample = match plan.decision.route {
             Route::Gpu if is_declined(number) => {
                 learner.observe_decline(&shape, &plan, 0.2);
                 return 1.2;
             }
-            Route::Gpu => Sample::alone(Side::Gpu, 0.2),
+            Route::Gpu => alone(Side::Gpu, 0.2),
             Route::Cpu(reason) => {
                 assert!(matches!(reason, Reason::OftenDeclined | Reason::Remeasured));
                 on_cpu

@@ -8,7 +8,7 @@ use gpu_offload_state::{Errand, Ticket};
 use crate::{host, process};
 
 /// The calls that one of `own_s` meets on the CPU and on the GPU numbered `gpu`, or else on any.
-pub fn now(gpu: Option<u64>, own_s: f64) -> Company {
+fn now(gpu: Option<u64>, own_s: f64) -> Company {
     let (mut company, pid) = (Company::default(), std::process::id());
     for errand in process::roster().errands() {
         if errand.gpu.is_none() {

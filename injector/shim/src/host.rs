@@ -55,5 +55,5 @@ pub fn cpu_time() -> Duration {
 
 /// Whether a process of the run still exists.
 pub fn is_alive(pid: u32) -> bool {
-    std::path::Path::new(&format!("/proc/{pid}")).exists()
+    pid == std::process::id() || std::path::Path::new(&format!("/proc/{pid}")).exists()
 }

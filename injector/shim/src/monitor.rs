@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::Reason;
+use gpu_offload_common::profile::Machine;
 use gpu_offload_state::{Rank, unix_ns};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::{Device, Nvml};
@@ -40,7 +41,7 @@ pub fn note_own_use() {
     if let Some(ledger) = process::ledger() {
         ledger.gpu_used_ns.raise(now);
     }
-    if let Some(entry) = Process::current().entry() {
+    if let Some(entry) = Process::current().entry_as_it_is() {
         entry.gpu_used_ns.raise(now);
     }
 }
@@ -172,8 +173,8 @@ fn visible(nvml: &'static Nvml) -> Vec<Device<'static>> {
         .iter()
         .map(|device| device.as_ref()?.name().ok())
         .collect();
-    let same_order = names.windows(2).all(|pair| pair[0] == pair[1])
-        || env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+    let same_order =
+        names.windows(2).all(|pair| pair[0] == pair[1]) || Machine::numbers_gpus_by_address();
     let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else {
         return all.into_iter().flatten().filter(|_| same_order).collect();
     };

@@ -146,7 +146,15 @@ impl Process {
 
     /// Its entry in the ledger, brought up to date.
     pub fn entry(&self) -> Option<&'static state::Process> {
-        let entry = (*self.entry.get_or_init(|| {
+        let entry = self.entry_as_it_is()?;
+        entry.end_ns.raise(unix_ns());
+        entry.cpu_ns.raise(host::cpu_time().as_nanos() as u64);
+        Some(entry)
+    }
+
+    /// The same, without asking the kernel for its times.
+    pub fn entry_as_it_is(&self) -> Option<&'static state::Process> {
+        *self.entry.get_or_init(|| {
             let (_, entry) = ledger()?.processes.claim()?;
             entry.pid.set(std::process::id().into());
             entry.ppid.set(parent_id().into());
@@ -154,9 +162,6 @@ impl Process {
             entry.start_ns.set(START_NS.load(Relaxed));
             entry.set_identity(&setup().identity);
             Some(entry)
-        }))?;
-        entry.end_ns.raise(unix_ns());
-        entry.cpu_ns.raise(host::cpu_time().as_nanos() as u64);
-        Some(entry)
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_offload_common::Shape;
-use gpu_offload_common::policy::LEAST_OPS;
+use gpu_offload_common::policy::{LEAST_OPS, size_class};
 use gpu_offload_common::verdict::CpuTime;
 use gpu_offload_format::Cut;
 
@@ -31,9 +31,8 @@ pub(crate) fn cpu_times(workload: &Workload) -> Vec<CpuTime> {
     let mut groups = BTreeMap::new();
     for (kind, total) in kinds.filter(|(kind, total)| is_routed(kind) && total.calls > 0.0) {
         let shape = kind.shape;
-        let sizes = [shape.ops(), shape.bytes()].map(|size| size.log2() as i32);
         let group = groups
-            .entry((shape.routine, shape.vectors(), sizes))
+            .entry((shape.routine, shape.vectors(), size_class(&shape)))
             .or_insert(Group {
                 example: shape,
                 seconds: 0.0,

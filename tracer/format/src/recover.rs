@@ -11,7 +11,7 @@ use crate::{Process, Summary, VERSION};
 
 #[rustfmt::skip]
 const COLUMNS: &[Column] = &[
-    Start, Duration, Pid, Library, Program, Script, CommandHash, Ppid, Forked, Cpus, ProcessStart,
+    Pid, Library, Program, Script, CommandHash, Ppid, Forked, Cpus, ProcessStart,
     ProcessWall, ProcessCpu, Unattributed, TraceStart, TraceWall, LostCalls, Version, Host, User,
     Cgroup, Container, Job,
 ];
@@ -97,8 +97,8 @@ pub(crate) fn recover(
     }
     // Rows' own times are most of a file's bytes, and only stand in for their processes'.
     let has_spans = is_filled(file, ProcessStart) && is_filled(file, ProcessWall);
-    let columns = &COLUMNS[if has_spans { 2 } else { 0 }..];
-    scan(file, columns, |batch| {
+    let own_times: &[Column] = if has_spans { &[] } else { &[Start, Duration] };
+    scan(file, &[own_times, COLUMNS].concat(), |batch| {
         for row in 0..batch.rows {
             let version: u64 = batch.or_zero(Version, row)?;
             if version > VERSION.into() {
