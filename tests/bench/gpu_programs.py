@@ -31,7 +31,7 @@ from support import PROGRAMS, binary, compile_program, run
 UNSEEN = (
     *("kalman_filter", "matrix_completion", "band_structure", "bootstrap", "sign_function"),
     *("markov_chain", "orthogonalise", "frequency_sweep", "self_consistent_field"),
-    "gaussian_process",
+    *("gaussian_process", "nearest_neighbours"),
 )
 # A rule of the model was designed with their times in view.
 IN_VIEW = ("sample", "linear_stability", "pca", "least_squares")
@@ -109,6 +109,8 @@ def measure(name: str, scale: float, runs: int, traces: Path) -> Measurement:
             seconds, offloaded = timed(*INJECT, f"--report={file}.json", *program, **env)
         estimates.append(json.loads(estimate.stdout))
         times.append(seconds)
+    raw = {"cpu_s": cpu_s, "offloaded_s": times, "estimates": estimates}
+    (traces / f"{name}.json").write_text(json.dumps(raw))
     return Measurement(
         cpu_s,
         statistics.median(times),
@@ -168,7 +170,7 @@ def main() -> None:
     parser.add_argument("--nothing-to-gain", action="store_true")
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--traces", type=Path, help="keep the traces and the runs' reports here")
+    parser.add_argument("--traces", type=Path, help="keep every trace, report and time here")
     args = parser.parse_args()
     if args.nothing_to_gain:
         not_gaining(args.scale, args.runs)

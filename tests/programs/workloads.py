@@ -177,6 +177,17 @@ def bootstrap() -> float:
         return float(np.mean(list(pool.map(resampled_component, range(12)))))
 
 
+def nearest_neighbours() -> float:
+    """The closest pair between blocks of unit vectors, by eight threads on a threaded library."""
+    from concurrent.futures import ThreadPoolExecutor
+    from itertools import combinations
+
+    blocks = rng.random((12, size(2500), size(5000)))
+    blocks /= np.sqrt(np.einsum("bij,bij->bi", blocks, blocks))[..., None]
+    with ThreadPoolExecutor(8) as pool:
+        return float(max(pool.map(lambda it: (it[0] @ it[1].T).max(), combinations(blocks, 2))))
+
+
 def k_means() -> float:
     from sklearn.cluster import KMeans
 
