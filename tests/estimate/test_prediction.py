@@ -81,8 +81,13 @@ def test_calls_that_gain_less_than_the_rest_of_start_up_do_not_wait_for_it():
 def test_the_range_spans_a_faster_gpu_and_a_slower_one_that_starts_late():
     result = estimate(write_trace([call(2, 6)], wall=10))
     factor = result["gpu"]["error_factor"]
-    assert result["predicted_range"]["low_s"] == approx(4 + GPU_S / factor)
+    assert result["predicted_range"]["low_s"] == approx(0.9 * (4 + GPU_S / factor))
     assert result["predicted_range"]["high_s"] == approx(4 + (GPU_S + STARTUP_S) * factor)
+
+
+def test_the_range_promises_no_faster_own_work_where_nothing_is_offloaded():
+    result = estimate(write_trace([call(2, 0.01)], wall=10))
+    assert result["predicted_range"] == {"low_s": approx(10), "high_s": approx(10)}
 
 
 def test_a_short_program_does_not_repay_start_up():

@@ -55,6 +55,10 @@ impl Gpu {
     }
 }
 
+/// The part by which the low end is lowered again. A program's own work often runs faster than it was
+/// traced, once its large calls have left the CPU.
+const OWN_WORK_ALLOWANCE: f64 = 0.1;
+
 /// The ends of a predicted time's range.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Range {
@@ -110,10 +114,12 @@ impl Range {
 
     /// From the outcomes of [`Range::scenarios`].
     pub(crate) fn new(workload: &Workload, [expected, low, high]: [&Outcome; 3]) -> Self {
-        let (low_s, high_s) = (low.wall_s, high.wall_s);
+        let at_stake_s = (workload.wall_s - expected.wall_s).abs();
+        let low_s = low.wall_s - (OWN_WORK_ALLOWANCE * low.wall_s).min(at_stake_s);
+        let high_s = high.wall_s;
         // Two standard errors of the time in calls, but never more than is at stake.
         let variance_s2: f64 = workload.traces.iter().map(|trace| trace.variance_s2).sum();
-        let sampling_s = (2.0 * variance_s2.sqrt()).min((workload.wall_s - expected.wall_s).abs());
+        let sampling_s = (2.0 * variance_s2.sqrt()).min(at_stake_s);
         Self {
             low_s: (low_s - sampling_s).max(low_s / 2.0).min(expected.wall_s),
             high_s: (high_s + sampling_s).max(expected.wall_s),
