@@ -10,13 +10,14 @@ use std::{env, fs};
 const PACKAGES: [&str; 2] = ["gpu-offload-shim", "gpu-offload-cuda"];
 
 /// What the two libraries are built from, relative to the workspace.
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 10] = [
     "Cargo.lock",
     "Cargo.toml",
     "common",
     "injector/call",
     "injector/cuda",
     "injector/learn",
+    "injector/nvml",
     "injector/shim",
     "injector/state",
     "injector/verify",

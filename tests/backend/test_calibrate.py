@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from inject.helpers import library
 from support import LIB_DIR, assert_problem, binary, read_until, run
 
 OPENBLAS = LIB_DIR / "libopenblas.so.0"
@@ -41,6 +42,37 @@ def test_it_survives_being_killed_and_then_covers_every_routine(double, children
     assert len(curves) == len(json.loads(profile.read_text())["curves"]) == 178
     assert kept["points"][0] in [c["points"][0] for c in curves if c["routine"] == kept["routine"]]
     assert "Test double" in run(binary("gpu-offload"), "status").stdout
+
+
+@pytest.fixture
+def watched(double):
+    """The double, with an NVML that says what the file `gpus` does."""
+    nvml = library("nvml.c", name="libnvidia-ml.so.1")
+    path = f"{double.env['GPU_OFFLOAD_CUDA_PATH']}:{nvml.parent}"
+    return {"GPU_OFFLOAD_CUDA_PATH": path, "NVML_STATE": Path("gpus").resolve()}
+
+
+@pytest.mark.parametrize("state", ["95 70 0 1", "0 70 64 0"], ids=["loaded", "too hot"])
+def test_it_says_so_if_the_gpu_is_never_free(watched, home, state):
+    Path("gpus").write_text(state)
+    said = run(*calibrate("--blas", OPENBLAS), env=watched).stderr
+    assert "the GPU stayed busy or throttled" in said
+    assert len(timed_curves(home / "profile.json")) == 178
+
+
+def test_it_waits_out_a_load_that_comes_midway(watched, children, home):
+    Path("gpus").write_text("0 70 0 0")
+    child = children.start(*calibrate("--blas", OPENBLAS), env=watched)
+    while not (home / "profile.json.partial").exists():
+        assert child.poll() is None, child.stderr.read()
+        time.sleep(0.005)
+    Path("gpus").write_text("95 70 0 1")
+    read_until(child.stderr, "waiting for the GPU")
+    Path("gpus").write_text("0 70 0 0")
+    said = child.communicate(timeout=120)[1]
+    assert child.returncode == 0
+    assert "stayed busy" not in said
+    assert len(timed_curves(home / "profile.json")) == 178
 
 
 def test_it_measures_the_library_that_a_process_uses(double, children, home):

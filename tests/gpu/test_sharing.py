@@ -1,4 +1,4 @@
-"""The router reads the real NVML: it gives way to another program's load, and not to its own."""
+"""With the real NVML, the router and calibration give way to others' load, and not to their own."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 import pytest
 
 from inject.helpers import inject, products, write_profile
-from support import binary, read_until
+from support import binary, read_until, run
 
 pytestmark = pytest.mark.gpu
 
@@ -74,3 +74,11 @@ def test_a_load_that_joins_its_own_is_noticed(load, children):
     time.sleep(SETTLING_S)
     nudge(load)
     assert "the GPU is busy or throttled" in child.communicate(timeout=60)[1]
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_calibration_notices_a_load_that_is_not_its_own(load, loaded):
+    if loaded:
+        nudge(load)
+    said = run(binary("gpu-offload"), "calibrate", "--seconds", 1 if loaded else 25).stderr
+    assert ("waiting for the GPU" in said, "the GPU stayed busy" in said) == (loaded, loaded)

@@ -1,5 +1,6 @@
 //! `calibrate`: times each routine on the CPU and on the GPU, over sizes, and stores a profile.
 
+mod card;
 mod cpu;
 mod plan;
 mod quiet;
@@ -15,6 +16,7 @@ use gpu_offload_common::profile::{LibraryFile, Machine, Profile};
 use gpu_offload_common::{Problem, store};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use card::CardWatch;
 use cpu::CpuLibrary;
 use plan::{Plan, Side};
 use quiet::Watch;
@@ -100,9 +102,15 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     };
     let mut watch = Watch::new(budget / 4);
     let bar = progress_bar(budget);
+    let mut card = CardWatch::new(description.pci_bus_id.as_str(), budget, bar.clone());
+    card.settle();
     let mut side = Side::Gpu;
     let mut saved: Option<Instant> = None;
-    while let Some(task) = plan.next(budget.saturating_sub(began.elapsed()).as_secs_f64()) {
+    let left_s = || budget.saturating_sub(began.elapsed()).as_secs_f64();
+    while let Some(task) = plan.next(left_s()).or_else(|| {
+        plan.forget(&card.settle());
+        plan.next(left_s())
+    }) {
         bar.set_position(began.elapsed().as_secs());
         bar.set_message(task.to_string());
         if (side, task.side) == (Side::Cpu, Side::Gpu) {
@@ -113,6 +121,7 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
             &task,
             watch.undisturbed(|| bench.time(&task), timing::Timing::better),
         );
+        plan.forget(&card.after(task));
         if saved.is_none_or(|at| at.elapsed() > Duration::from_secs(2)) {
             profile.curves = plan.curves();
             profile.write(&draft)?;
@@ -132,6 +141,11 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     if watch.gave_up() {
         eprintln!(
             "note: other programs kept the CPU busy, so some timings are too long; repeat this on a quiet machine"
+        );
+    }
+    if card.gave_up() {
+        eprintln!(
+            "note: the GPU stayed busy or throttled, so some timings are too long; repeat this when it is idle, or choose another with CUDA_VISIBLE_DEVICES"
         );
     }
     let lacking = plan.lacking();

@@ -140,6 +140,17 @@ impl Plan {
         }
     }
 
+    /// Drops the GPU's times from `tasks`, which must be its latest, so that they come up again.
+    /// What they showed of loading kernels stays, since that happens only once.
+    pub fn forget(&mut self, tasks: &[Task]) {
+        for task in tasks {
+            let Entry { curve, closed, .. } = &mut self.entries[task.entry];
+            closed[Side::Gpu as usize] = false;
+            curve.point(task.shape.n).gpu_s = None;
+            curve.points.retain(|it| it.cpu_s.or(it.gpu_s).is_some());
+        }
+    }
+
     pub fn curves(&self) -> Vec<Curve> {
         self.entries
             .iter()
@@ -308,6 +319,25 @@ mod tests {
                     .map(place)
                     .is_sorted()
             );
+        }
+    }
+
+    #[test]
+    fn disturbed_points_are_measured_again_and_keep_their_first_calls() {
+        let mut plan = Plan::new(|routine| routine.family == Family::Gemm, Vec::new());
+        let (best_s, first_s) = (9.0, 9.5);
+        let mut disturbed = Vec::new();
+        for _ in 0..4 {
+            let task = plan.next(0.0).unwrap();
+            plan.record(&task, Some(Timing { best_s, first_s }));
+            disturbed.push(task);
+        }
+        plan.forget(&disturbed);
+        simulate(&mut plan, f64::INFINITY);
+        for entry in &plan.entries {
+            let times = entry.times(Side::Gpu);
+            assert!(times.len() == ORDERS.len() && times[0] < 1.0, "{times:?}");
+            assert!((entry.curve.first_call_s - 0.5).abs() < 0.01);
         }
     }
 

@@ -197,9 +197,9 @@ impl Gpu {
     /// `patience`. Threads do that side by side.
     fn admit(&self, patience: Duration) -> Result<(), Reason> {
         const STEP: Duration = Duration::from_millis(100);
-        let (began, patience) = (Instant::now(), patience.min(monitor::PERIOD));
+        let (began, patience) = (Instant::now(), patience.min(gpu_offload_nvml::PERIOD));
         let doubt_after = if patience < STEP {
-            monitor::PERIOD
+            gpu_offload_nvml::PERIOD
         } else {
             STEP
         };

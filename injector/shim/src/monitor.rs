@@ -3,34 +3,22 @@
 //! Without NVML, or where it will not say, the first GPU is taken and counts as free.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::Reason;
-use gpu_offload_common::profile::Machine;
+use gpu_offload_nvml::{Device, Nvml, PERIOD, is_throttled, utilisation, visible};
 use gpu_offload_state::{Rank, unix_ns};
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::{Device, Nvml};
 
 use crate::host;
 use crate::process::{self, Process, setup};
 
-const LIBRARY: &str = "libnvidia-ml.so.1";
-/// NVML averages utilisation over at most this long, and a free GPU is read no more often.
-pub const PERIOD: Duration = Duration::from_secs(1);
 /// The utilisation, in percent, from which a GPU is loaded.
 const LOADED: u32 = 60;
 /// The utilisation from which one process is a part of that load.
 const ACTIVE: u32 = 20;
 /// A context and the libraries' handles take about this much.
 const LEAST_FREE_BYTES: u64 = 1 << 30;
-/// Running at the power cap is what a working GPU does, and is not among these.
-const THROTTLED: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
-    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
-    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
-    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
 
 static OWN_USE_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -59,14 +47,7 @@ pub struct Monitor {
 impl Monitor {
     /// Loads NVML, for good.
     pub fn open() -> Self {
-        // A folder of CUDA libraries that the user names may have its own.
-        let folders = env::var_os("GPU_OFFLOAD_CUDA_PATH").unwrap_or_default();
-        let mut paths = env::split_paths(&folders).map(|folder| folder.join(LIBRARY));
-        let path = paths.find(|path| path.parent() != Some(Path::new("")) && path.exists());
-        let nvml = Nvml::builder()
-            .lib_path(path.unwrap_or(LIBRARY.into()).as_os_str())
-            .init();
-        let nvml = nvml.ok().map(|nvml| &*Box::leak(Box::new(nvml)));
+        let nvml = gpu_offload_nvml::open();
         Self {
             devices: nvml.map(visible).unwrap_or_default(),
             nvml,
@@ -103,7 +84,7 @@ impl Monitor {
         (self.devices, self.started) = (device.into_iter().collect(), true);
     }
 
-    /// Whether a call may go to the GPU now. A no is checked again once it is `doubt_after` old.
+    /// Whether a call may go to the GPU now. A yes stands for a [`PERIOD`], and a no for `doubt_after`.
     pub fn admit(&mut self, doubt_after: Duration) -> Result<(), Reason> {
         if let Some((when, answer)) = self.last
             && when.elapsed() < answer.map_or(doubt_after, |()| PERIOD)
@@ -121,13 +102,7 @@ impl Monitor {
         if !self.started && free_bytes(device).is_some_and(|free| free < LEAST_FREE_BYTES) {
             return Err(Reason::OutOfMemory);
         }
-        let throttled = device
-            .current_throttle_reasons()
-            .is_ok_and(|why| why.intersects(THROTTLED));
-        let loaded = device
-            .utilization_rates()
-            .is_ok_and(|rates| rates.gpu >= LOADED);
-        if throttled || (loaded && load_is_foreign(device)) {
+        if is_throttled(device) || (utilisation(device) >= LOADED && load_is_foreign(device)) {
             Err(Reason::GpuBusy)
         } else {
             Ok(())
@@ -160,34 +135,4 @@ fn load_is_foreign(device: &Device) -> bool {
         .unwrap_or_default();
     let active = samples.iter().filter(|it| it.sm_util >= ACTIVE);
     BTreeSet::from_iter(active.map(|it| it.pid)).len() > own.len().max(1)
-}
-
-/// The GPUs that CUDA shows, in its order; none if that order cannot be told.
-fn visible(nvml: &'static Nvml) -> Vec<Device<'static>> {
-    let indexes = 0..nvml.device_count().unwrap_or(0);
-    let mut all: Vec<_> = indexes
-        .map(|index| nvml.device_by_index(index).ok())
-        .collect();
-    // NVML counts by PCI address. CUDA puts faster models first, unless it is told otherwise.
-    let names: Vec<_> = all
-        .iter()
-        .map(|device| device.as_ref()?.name().ok())
-        .collect();
-    let same_order =
-        names.windows(2).all(|pair| pair[0] == pair[1]) || Machine::numbers_gpus_by_address();
-    let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else {
-        return all.into_iter().flatten().filter(|_| same_order).collect();
-    };
-    let take = |entry: &str| {
-        let has_uuid = |device: &Device| device.uuid().is_ok_and(|uuid| uuid.starts_with(entry));
-        let position = if entry.starts_with("GPU-") {
-            all.iter()
-                .position(|device| device.as_ref().is_some_and(has_uuid))?
-        } else {
-            entry.parse().ok().filter(|_| same_order)?
-        };
-        all.get_mut(position)?.take()
-    };
-    // CUDA ignores everything from the first entry that it does not know.
-    list.split(',').map(str::trim).map_while(take).collect()
 }
