@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from support import binary, run
 from support.processes import Argument
 
-# Prints the median time of the last third of the calls that it makes in some seconds.
+# Prints the mean time of the calls in the last third of some seconds.
 LOOP = """
 import statistics, sys, time
 import numpy as np
@@ -24,8 +24,9 @@ a, b, c = np.random.default_rng(0).random((3, n, n))
 times, end = [], time.perf_counter() + seconds
 while (start := time.perf_counter()) < end:
     np.matmul(a, b, out=c)
-    times.append(time.perf_counter() - start)
-print(statistics.median(times[-len(times) // 3 :]))
+    if end - start < seconds / 3:
+        times.append(time.perf_counter() - start)
+print(statistics.mean(times))
 """
 # An order at which a GPU wins, and one at which it loses, at the level that would still take it.
 # Both sides are within a factor of ten there, so that two of the errors reverse the profile's choice.
@@ -56,17 +57,19 @@ def main() -> None:
     names = [f"{side[:3].upper()} times x {factor}" for side, factor in ERRORS]
     print(f"| dgemm, n | CPU | GPU | {' | '.join(names)} |\n{'|---' * (3 + len(names))}|")
     for n, level in ORDERS_AND_LEVELS:
-        times = [milliseconds(n, 1), milliseconds(n, 3, *launcher, "--force")]
+        times = [milliseconds(n, 1), milliseconds(n, 2, *launcher, "--force")]
         cells = [f"{time:.3g}" for time in times]
         for side, factor in ERRORS:
             # A GPU that is thought to lose is started only once that costs a tenth of the run.
-            seconds = 24 if (side, factor) == ("gpu_s", 10) and times[1] < times[0] else 4
+            # This loop also lasts until the CPU has been checked again.
+            seconds = 40 if (side, factor) == ("gpu_s", 10) and times[1] < times[0] else 4
             with tempfile.TemporaryDirectory() as home:
                 Path(home, "profile.json").write_text(distort(profile, side, factor))
                 report = Path(home, "report.json")
                 routed = (*launcher, "--level", level, "--report", report)
                 time = milliseconds(n, seconds, *routed, GPU_OFFLOAD_HOME=home)
                 calls = json.loads(report.read_text())
+            print(f"n = {n}, {side} x {factor}:", calls["routines"]["dgemm"], file=sys.stderr)
             share = calls["calls_gpu"] / (calls["calls_gpu"] + calls["calls_cpu"])
             cells.append(f"{time:.3g} ({share:.0%})")
         print(f"| {n} | {' | '.join(cells)} |", flush=True)

@@ -76,9 +76,13 @@ def test_a_load_that_joins_its_own_is_noticed(load, children):
     assert "the GPU is busy or throttled" in child.communicate(timeout=60)[1]
 
 
-@pytest.mark.parametrize("loaded", [False, True])
-def test_calibration_notices_a_load_that_is_not_its_own(load, loaded):
-    if loaded:
-        nudge(load)
-    said = run(binary("gpu-offload"), "calibrate", "--seconds", 1 if loaded else 25).stderr
-    assert ("waiting for the GPU" in said, "the GPU stayed busy" in said) == (loaded, loaded)
+def test_calibration_waits_for_another_programs_load(load, children):
+    nudge(load)
+    child = children.start(binary("gpu-offload"), "calibrate", "--seconds", 20)
+    assert "waiting for the GPU" in read_until(child.stderr, "waiting for the GPU")
+
+
+def test_calibration_does_not_wait_for_its_own_load():
+    said = run(binary("gpu-offload"), "calibrate", "--seconds", 20).stderr
+    assert "wrote" in said
+    assert "for the GPU" not in said

@@ -7,9 +7,11 @@
 
 mod corrections;
 mod declines;
+mod grace;
 mod plan;
+mod wake;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use gpu_offload_common::policy::{Candidate, Decision, Level, Route, Router};
@@ -19,7 +21,9 @@ use gpu_offload_common::{Reason, Shape};
 pub use corrections::Corrections;
 use corrections::{Class, Finding};
 use declines::Declines;
+use grace::Grace;
 pub use plan::{Company, Plan, Sample, Side};
+use wake::{WAKE_S, Wakes};
 
 /// The share of the time that trying a side may take, if it has never been timed.
 const FIRST_TRIAL_SHARE: f64 = 0.1;
@@ -43,6 +47,10 @@ pub struct Learner {
     warm: Vec<bool>,
     /// For each class, the time spent on the other side since its own was last tried.
     untried_s: HashMap<Class, f64>,
+    /// The classes whose trial of the GPU goes on until a wake has passed.
+    on_trial: HashSet<Class>,
+    wakes: Wakes,
+    grace: Grace,
     declines: Declines,
 }
 
@@ -61,6 +69,9 @@ impl Learner {
             hindsight,
             warm,
             untried_s,
+            on_trial: HashSet::new(),
+            wakes: Wakes::default(),
+            grace: Grace::default(),
             declines: Declines::default(),
         }
     }
@@ -93,6 +104,7 @@ impl Learner {
         Ok(Plan {
             decision: self.router.decide(candidate),
             loading_s: 0.0,
+            wake_s: 0.0,
             candidate,
             level: self.level,
             is_threaded: self.is_threaded,
@@ -116,18 +128,25 @@ impl Learner {
         let Decision { cpu_s, gpu_s, .. } = decision;
         let [on_cpu, on_gpu] = [Side::Cpu, Side::Gpu].map(|side| Class::new(shape, side));
         let best_gpu_s = gpu_s.min(candidate.times.gpu_s) / DOUBT;
-        let trial_s = match self.router.started() {
-            true => gpu_s + corrected.times.first_call_s,
-            false => gpu_s + corrected.times.first_call_s + self.model.startup_s(),
+        let (wake_s, whole_wake_s) = match self.is_threaded && gpu_s < WAKE_S {
+            true => (self.wakes.left_s(&on_gpu), WAKE_S),
+            false => (0.0, 0.0),
         };
+        let mut trial_s = gpu_s + wake_s + corrected.times.first_call_s;
+        if !self.router.started() {
+            trial_s += self.model.startup_s();
+        }
+        let on_trial = self.on_trial.remove(&on_gpu);
         // A trace may come from a slower machine, or from one with fewer threads. Where only it
         // speaks for the GPU, the CPU is soon tried, at a price between its time and the profile's.
         let profile_s = candidate.times.cpu_s;
         let cpu_trial_due = || {
             if corrections.is_only_traced(&on_cpu) && !self.level.accepts(profile_s, gpu_s) {
                 self.trial_due(&on_cpu, (cpu_s * profile_s).sqrt(), false)
+            } else if corrections.knows(&on_cpu) {
+                self.trial_due(&on_cpu, cpu_s + whole_wake_s, true)
             } else {
-                self.trial_due(&on_cpu, cpu_s, corrections.knows(&on_cpu))
+                self.trial_due(&on_cpu, cpu_s, false)
             }
         };
         // A trial of the GPU is not there to gain, so it gets none, and no queue turns it away.
@@ -140,13 +159,20 @@ impl Learner {
                 self.untried_s.remove(&on_cpu);
                 decision.route = Route::Cpu(Reason::Remeasured);
             }
+            Route::Cpu(Reason::SmallGain) if self.grace.covers(&on_gpu, gpu_s) => {
+                decision.route = Route::Gpu;
+            }
             Route::Cpu(Reason::SmallGain)
                 if self.level.accepts(cpu_s, best_gpu_s)
-                    && self.trial_due(&on_gpu, trial_s, corrections.knows(&on_gpu)) =>
+                    && (on_trial
+                        || self.trial_due(&on_gpu, trial_s, corrections.knows(&on_gpu))) =>
             {
                 // A first call says little about later ones, so the next call is a trial too.
                 if !cold {
                     self.untried_s.remove(&on_gpu);
+                }
+                if wake_s > 0.0 {
+                    self.on_trial.insert(on_gpu.clone());
                 }
                 self.router.mark_started();
                 decision.route = Route::Gpu;
@@ -159,6 +185,7 @@ impl Learner {
         Ok(Plan {
             decision,
             loading_s,
+            wake_s,
             candidate,
             level: self.level,
             is_threaded: self.is_threaded,
@@ -177,6 +204,12 @@ impl Learner {
         let (predicted, seconds) = (plan.candidate.times, sample.seconds);
         let [on_cpu, on_gpu] = [Side::Cpu, Side::Gpu].map(|side| Class::new(shape, side));
         let mut known = plan.candidate;
+        let was_trial = plan.decision.route == Route::Cpu(Reason::Remeasured);
+        match sample.side {
+            _ if !sample.is_alone() => self.wakes.note_pool(),
+            Side::Cpu => self.wakes.note_cpu(on_gpu.clone(), was_trial),
+            Side::Gpu => self.wakes.note_gpu(seconds),
+        }
         if sample.side == Side::Cpu {
             let finding = Finding {
                 ratio: seconds / predicted.cpu_s,
@@ -184,6 +217,8 @@ impl Learner {
                 is_private: !sample.is_alone(),
             };
             corrections.observe(on_cpu, finding);
+            self.on_trial.remove(&on_gpu);
+            self.grace.end(&on_gpu);
             self.declines.note_cpu(&on_gpu, seconds);
             *self.untried_s.entry(on_gpu).or_default() += seconds;
             if let Route::Cpu(Reason::Queued | Reason::OftenDeclined) = plan.decision.route {
@@ -193,8 +228,13 @@ impl Learner {
             known.times.cpu_s = seconds;
         } else {
             self.warm[Model::curve_index(shape)] = true;
-            self.declines
-                .note_gain(&on_gpu, plan.decision.cpu_s - seconds);
+            let Decision { cpu_s, gpu_s, .. } = plan.decision;
+            self.declines.note_gain(&on_gpu, cpu_s - seconds);
+            if !self.level.accepts(cpu_s, gpu_s) {
+                self.grace.spend(&on_gpu, seconds);
+            } else if sample.is_alone() {
+                self.grace.earn(on_gpu.clone(), cpu_s - seconds);
+            }
             if let Some(own_s) = plan.own_gpu_s(sample) {
                 let finding = Finding {
                     ratio: own_s / predicted.gpu_s,
@@ -223,6 +263,8 @@ impl Learner {
     /// Takes in that the GPU turned a planned call down after `seconds`.
     pub fn observe_decline(&mut self, shape: &Shape, plan: &Plan, seconds: f64) {
         let class = Class::new(shape, Side::Gpu);
+        self.on_trial.remove(&class);
+        self.grace.end(&class);
         self.declines.note_loss(class, seconds, plan.loading_s);
     }
 

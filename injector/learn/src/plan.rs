@@ -52,6 +52,8 @@ pub struct Plan {
     pub decision: Decision,
     /// The most that loading kernels may add to its time on the GPU.
     pub loading_s: f64,
+    /// The most that the spinning threads of a call on the CPU may add.
+    pub(crate) wake_s: f64,
     pub(crate) candidate: Candidate,
     pub(crate) level: Level,
     pub(crate) is_threaded: bool,
@@ -83,11 +85,12 @@ impl Plan {
     pub(crate) fn own_gpu_s(&self, sample: &Sample) -> Option<f64> {
         let believed_s = self.decision.gpu_s;
         let others_s = sample.company[0].gpu_s.max(sample.company[1].gpu_s);
-        let least_s = (sample.seconds - self.loading_s) * (believed_s / (believed_s + others_s));
+        let excused_s = self.loading_s + self.wake_s;
+        let least_s = (sample.seconds - excused_s) * (believed_s / (believed_s + others_s));
         if sample.seconds < believed_s {
             Some(sample.seconds)
         } else {
-            (least_s >= believed_s || self.loading_s == 0.0).then_some(least_s.max(believed_s))
+            (least_s >= believed_s || excused_s == 0.0).then_some(least_s.max(believed_s))
         }
     }
 }

@@ -381,3 +381,71 @@ fn calls_that_the_gpu_turns_down_cost_a_bounded_share() {
     assert!(time_with_declines(|number| number % 10 == 0) < 2000.0 * 0.31);
     assert!(time_with_declines(|number| number < 1000) < 1020.0 + 220.0);
 }
+
+/// The mean time of a call in the second half of a loop over these orders, over the faster side's.
+/// For 0.13 s after a call on the CPU its threads spin, and add up to 8 ms to a call on the GPU.
+fn pace_beside_spinning(
+    mut learner: Learner,
+    orders: &[u64],
+    (cpu_s, gpu_s): (f64, f64),
+    seconds: f64,
+) -> f64 {
+    let (mut known, mut now_s, mut spinning_until_s) = (Corrections::default(), 0.0, 0.0);
+    let mut late_calls = 0;
+    for (number, &n) in orders.iter().cycle().enumerate() {
+        let plan = learner.plan(&product(n), &known).unwrap();
+        let delay_s = 0.008 * (number as f64 * 0.618).fract();
+        let sample = match plan.decision.route {
+            Route::Gpu if now_s < spinning_until_s => alone(Side::Gpu, gpu_s + delay_s),
+            Route::Gpu => alone(Side::Gpu, gpu_s),
+            Route::Cpu(_) => alone(Side::Cpu, cpu_s),
+        };
+        now_s += sample.seconds;
+        if sample.side == Side::Cpu {
+            spinning_until_s = now_s + 0.13;
+        }
+        learner.observe(&product(n), &plan, &sample, &mut known);
+        late_calls += u32::from(now_s > seconds / 2.0);
+        if now_s > seconds {
+            break;
+        }
+    }
+    seconds / 2.0 / f64::from(late_calls) / cpu_s.min(gpu_s)
+}
+
+#[test]
+fn the_librarys_spinning_threads_do_not_trap_a_loop_on_the_cpu() {
+    for times in [(0.009, 0.003), (0.004, 0.008)] {
+        for error in [(1.0, 1.0), (0.1, 1.0), (10.0, 1.0), (1.0, 0.1), (1.0, 10.0)] {
+            let wrong = learner(times.0 * error.0, times.1 * error.1);
+            let pace = pace_beside_spinning(wrong, &[1000], times, 50.0);
+            assert!(pace < 1.02, "{times:?} {error:?}: {pace}");
+        }
+    }
+}
+
+#[test]
+fn checking_the_cpu_for_one_size_does_not_drive_another_from_the_gpu() {
+    let times = (0.0046, 0.001);
+    let pace = pace_beside_spinning(learner(times.0, times.1), &[1000, 1030], times, 100.0);
+    assert!(pace < 1.02, "{pace}");
+}
+
+#[test]
+fn a_hiccup_does_not_drive_short_calls_from_the_gpu_but_a_lasting_slowness_does() {
+    for (slow_calls, side) in [(12, Side::Gpu), (40, Side::Cpu)] {
+        let (mut learner, mut known) = (learner(0.005, 0.001), Corrections::default());
+        let times = [(0.001, 1500), (0.01, slow_calls), (0.001, 10)];
+        let mut last = Side::Cpu;
+        for gpu_s in times.into_iter().flat_map(|(it, count)| vec![it; count]) {
+            let plan = learner.plan(&product(1000), &known).unwrap();
+            let sample = match plan.decision.route {
+                Route::Gpu => alone(Side::Gpu, gpu_s),
+                Route::Cpu(_) => alone(Side::Cpu, 0.005),
+            };
+            learner.observe(&product(1000), &plan, &sample, &mut known);
+            last = sample.side;
+        }
+        assert_eq!(last, side);
+    }
+}
