@@ -138,6 +138,12 @@ impl Shape {
             && matches!(self.flag("sense"), 0 | b'N')
     }
 
+    /// Whether it is an SVD whose iteration stacks more entries than cuSOLVER's integers count.
+    pub fn is_too_large(&self) -> bool {
+        use Family::{Gelsd, Gesdd, Gesvd};
+        matches!(self.routine.family, Gelsd | Gesdd | Gesvd) && self.m.min(self.n) >= 1 << 15
+    }
+
     /// Whether one of the routine's sizes is zero.
     pub fn is_empty(&self) -> bool {
         self.routine

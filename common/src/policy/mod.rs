@@ -60,6 +60,8 @@ impl Candidate {
             Err(Reason::InvalidArgument)
         } else if !shape.is_served() {
             Err(Reason::UnsupportedOption)
+        } else if shape.is_too_large() {
+            Err(Reason::TooLarge)
         } else if !model.fits(shape) {
             Err(Reason::OutOfMemory)
         } else {

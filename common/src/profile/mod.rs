@@ -4,6 +4,7 @@ mod builtin;
 mod crowd;
 mod derived;
 mod machine;
+mod memory;
 mod model;
 
 use std::path::{Path, PathBuf};

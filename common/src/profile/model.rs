@@ -1,6 +1,7 @@
 //! The cost model: a call of any shape takes as long as the square call with as many operations,
 //! and on the GPU also the time to move whatever bytes it has more.
 
+use super::memory::peak_bytes;
 use super::{Curve, Point, Profile};
 use crate::{Family, Routine, Shape};
 
@@ -88,9 +89,9 @@ impl Model {
 
     /// Whether the GPU has room for a call. Level-3 calls are tiled, and so always fit.
     pub fn fits(&self, shape: &Shape) -> bool {
-        /// Solvers need workspaces of up to about three times their operands.
-        const WITH_WORKSPACE: f64 = 4.0;
-        shape.routine.has_cblas() || WITH_WORKSPACE * shape.footprint() <= self.gpu_memory_bytes
+        /// Blocks are rounded up by as much as an eighth, and CUDA needs some memory itself.
+        const MARGIN: f64 = 1.2;
+        shape.routine.has_cblas() || MARGIN * peak_bytes(shape) <= self.gpu_memory_bytes
     }
 
     /// A call's times, if the profile has its routine on both sides.

@@ -1,0 +1,114 @@
+//! The device memory that a solver holds at its peak.
+//!
+//! The factors are the back end's own copies and cuSOLVER's workspaces, as measured with CUDA 13.0.
+
+use crate::{Family, Shape};
+
+/// In bytes. Level-3 calls are tiled, and so need none to speak of.
+pub(super) fn peak_bytes(shape: &Shape) -> f64 {
+    use Family::*;
+    let entry = shape.routine.precision.bytes() as f64;
+    let (rows, cols) = match shape.routine.family {
+        Ormqr if shape.flag("side") == b'L' => (shape.m, shape.k),
+        Ormqr => (shape.n, shape.k),
+        _ if shape.m == 0 => (shape.n, shape.n),
+        _ => (shape.m, shape.n),
+    };
+    let matrix = entry * rows as f64 * cols as f64;
+    let square = entry * (rows.min(cols) as f64).powi(2);
+    let operands = shape.footprint();
+    let transposed = if shape.flag("uplo") == b'U' {
+        square
+    } else {
+        0.0
+    };
+    let applying_q = 1.4 * matrix + 0.9 * square;
+    let svd = 6.5 * square;
+    match shape.routine.family {
+        Gesv | Getrf | Getrs | Trtrs => operands,
+        Posv | Potrf | Potrs => operands + transposed,
+        Getri | Potri | Trtri => operands + square,
+        Geqrf if rows < cols => 2.2 * operands,
+        Geqrf | Orgqr => 1.15 * operands,
+        Ormqr | Gels => operands + applying_q,
+        Syev | Syevd | Syevr | Syevx => 5.5 * square,
+        Sygv | Sygvd | Sygvx => 6.5 * square,
+        Gesdd | Gesvd if rows == cols => svd,
+        Gesdd | Gesvd if shape.vectors() => (matrix + svd).max(operands + applying_q + square),
+        Gesdd | Gesvd if rows < cols => (matrix + svd).max(2.0 * matrix),
+        Gesdd | Gesvd => matrix + svd,
+        Gelsd => (operands + svd).max(operands + applying_q + 2.0 * square),
+        Geev | Geevx => operands + 1.15 * square,
+        Gemm | Symm | Hemm | Syrk | Herk | Syr2k | Her2k | Trmm | Trsm => 0.0,
+        Geqp3 | Geqrt | Sytrf | Gees | Qrdc2 | Qrls => 0.0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Routine;
+
+    /// Routine, options, m, n, k and the most MiB that the back end's pool held in use on an H100.
+    const MEASURED: &str = "
+        dgesv - 0 4096 1 128
+        dgetrs N- 0 4096 4096 256
+        dgetri - 0 4096 0 256
+        dpotrf U- 0 4096 0 256
+        dpotrf L- 0 4096 0 128
+        dpotrs U- 0 4096 1 256
+        dpotri U- 0 4096 0 256
+        dtrtri UN- 0 4096 0 256
+        dtrtrs UNN- 0 4096 1 128
+        dsyevd NU- 0 4096 0 704
+        dsyevd VU- 0 4096 0 704
+        dsyevr VAU- 0 4096 0 704
+        dsygvd VL- 0 4096 0 832
+        dgeev NN- 0 4096 0 272
+        dgeev NV- 0 4096 0 400
+        dgels N- 4096 4096 1 416
+        dgesdd S- 4096 4096 0 832
+        dgesdd N- 4096 4096 0 832
+        dgelsd - 4096 4096 1 960
+        dorgqr - 4096 4096 4096 141
+        dormqr LN- 4096 4096 4096 544
+        dgeqrf - 32768 1024 0 261
+        dgels N- 32768 1024 1 608
+        dgesdd S- 32768 1024 0 880
+        dgesdd N- 32768 1024 0 308
+        dgelsd - 32768 1024 1 624
+        dorgqr - 32768 1024 1024 292
+        dormqr LN- 32768 1024 1024 864
+        dgeqrf - 1024 32768 0 544
+        dgels N- 1024 32768 1 608
+        dgesdd S- 1024 32768 0 880
+        dgesdd N- 1024 32768 0 512
+        dgelsd - 1024 32768 1 608
+        dgeqrf - 8192 4096 0 296
+        dgels N- 8192 4096 1 672
+        dgesdd S- 8192 4096 0 1216
+        dgelsd - 8192 4096 1 1088
+        dorgqr - 8192 4096 4096 274
+        dormqr LN- 8192 4096 4096 960
+        sgesdd S- 4096 4096 0 416
+        zheevd VU- 0 2048 0 352
+        zgelsd - 2048 2048 1 480
+        dgetrf - 12288 12288 0 1153
+        dsyevd VU- 0 12288 0 6272
+        dgeqrf - 12288 12288 0 1256
+        dpotrf L- 0 12288 0 1152
+    ";
+
+    #[test]
+    fn it_is_within_an_eighth_of_what_was_measured() {
+        for line in MEASURED.trim().lines() {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let [m, n, k, mebibytes] = [2, 3, 4, 5].map(|at| words[at].parse().unwrap());
+            let routine = Routine::from_name(words[0]).unwrap();
+            let flags = words[1].trim_end_matches('-').as_bytes();
+            let peak = peak_bytes(&Shape::new(routine, flags, m, n, k));
+            let ratio = peak / (mebibytes << 20) as f64;
+            assert!((0.98..1.13).contains(&ratio), "{line}: {ratio}");
+        }
+    }
+}
