@@ -80,7 +80,8 @@ def test_a_trace_with_no_rows_has_nothing_to_offload(trace):
     pq.write_table(pq.read_table(trace).slice(0, 0), "none.parquet")
     result = estimate("none.parquet", "--html", "page.html")
     assert (result["pays"], result["speedup"], len(result["levels"])) == (False, 1, 10)
-    assert "no matrix routine" in result["reason"]
+    assert "no matrix routine is left" in result["reason"]
+    assert not result["conclusive"]
 
 
 def test_unknown_routines_and_lost_calls_are_noted():

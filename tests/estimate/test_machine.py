@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from estimate.synthetic import write_profile
+from estimate.synthetic import call, estimate, write_profile, write_trace
 from support import assert_problem, binary, has_gpu, run
 
 
@@ -29,6 +30,20 @@ def test_status_says_never():
     assert ["gemm", "-", "never", "-", "-"] in [line.split() for line in output.splitlines()]
 
 
+def test_status_does_not_say_never_of_a_gpu_that_wins_at_middling_orders():
+    path = Path(write_profile())
+    profile = json.loads(path.read_text())
+    profile["curves"][0]["points"][-1]["gpu_s"] = 1000
+    path.write_text(json.dumps(profile))
+    entry = json.loads(front("status", "--gpu", path, "--json").stdout)["break_even"][0]
+    least, most = entry["only_between_n"]
+    assert entry["from_n"] is None
+    assert 369 <= least < 4000 < most < 16000
+    assert f" {least}-{most} " in front("status", "--gpu", path).stdout
+    estimate(write_trace([call(2, 6)], wall=10), "--html", "page.html", gpu=str(path))
+    assert f"wins only from n = {least} to {most}" in Path("page.html").read_text()
+
+
 def test_status_does_not_say_never_from_small_matrices_alone():
     output = front("status", "--gpu", write_profile(largest=250)).stdout
     assert ["gemm", "-", ">250", "-", "-"] in [line.split() for line in output.splitlines()]
@@ -41,10 +56,18 @@ def test_status_says_when_the_machine_is_uncalibrated_or_has_changed(home):
     assert "stale: the number of usable cores was 9999" in front("status").stdout
 
 
+@pytest.mark.parametrize(("threads", "factor"), [(0, 1.25), (9999, 1.5)])
+def test_a_stale_calibration_gets_a_wider_range(home, threads, factor):
+    write_profile(home / "profile.json", machine={"threads": threads})
+    result = json.loads(front("estimate", "--json", write_trace([call(2, 6)], wall=10)).stdout)
+    assert result["gpu"]["error_factor"] == factor
+
+
 def test_a_calibration_is_tied_to_the_librarys_thread_count(home):
     write_profile(home / "profile.json", machine={"blas": "OpenBLAS 0.3", "blas_threads": 2})
     said = front("status", env={"OMP_NUM_THREADS": 1}).stdout
     assert "stale: the CPU library's thread count was 2 and is now 1" in said
+    assert "OpenBLAS 0.3, using 2" in said
     overruled = {"OPENBLAS_NUM_THREADS": 2, "OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1}
     assert "stale" not in front("status", env=overruled).stdout
 

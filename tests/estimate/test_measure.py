@@ -118,7 +118,7 @@ def test_streams_arguments_and_status_are_the_commands():
     script = 'cat; printf "[%s]" "$@"; exit 7'
     result = measure("sh", "-c", script, "sh", "-o", "--", "", input="in ", check=False)
     assert (result.stdout, result.returncode) == ("in [-o][--][]", 7)
-    assert "No BLAS library" in result.stderr
+    assert "does not see vector routines" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -131,9 +131,10 @@ def test_a_command_that_is_stopped_still_leaves_its_trace(children, number):
     assert outermost() == {("dgesv", "", 0, 99, 99): 1}
 
 
-def test_a_static_program_is_not_reported_as_free_of_blas(tmp_path, home):
+@pytest.mark.parametrize("wrapper", [[], ["nice"]])
+def test_a_static_program_is_not_reported_as_free_of_blas(tmp_path, home, wrapper):
     (tmp_path / "empty.c").write_text("int main(void) { return 0; }")
-    result = measure(compile_program(tmp_path / "empty.c", "-static"), check=False)
+    result = measure(*wrapper, compile_program(tmp_path / "empty.c", "-static"), check=False)
     assert_problem(result, "cannot measure", "gpu-offload-trace")
     assert not (home / "verdicts").exists()
 

@@ -43,7 +43,7 @@ def test_the_output_says_which_profile_it_used(home):
 def test_many_tiny_calls_point_to_libraries_that_keep_data_on_the_gpu():
     result = estimate(write_trace([call(0, 8, size=16, count=2_000_000)], wall=10))
     assert result["pays"] is False
-    assert "only 0% of the time" in result["reason"]
+    assert "take 0% of the time" in result["reason"]
     assert any("2,000,000 calls" in advice and "CuPy" in advice for advice in result["advice"])
 
 
@@ -99,6 +99,13 @@ def test_the_derived_rtx_5080_decides_as_published_measurements_do(routine, n, c
     assert estimate(write_trace(rows, wall=200 * cpu_s), gpu="rtx5080")["pays"] == offloaded
 
 
+def test_the_table_tells_a_routines_jobs_apart():
+    eigh = {"routine": "dsyevd", "m": 0, "k": 0}
+    trace = write_trace([call(1, 5, flags="VL", **eigh), call(6, 2, flags="NL", **eigh)], wall=10)
+    assert [row["vectors"] for row in estimate(trace)["routines"]] == [True, False]
+    assert text(trace).count("dsyevd, vectors") == 1
+
+
 def test_names_cannot_steer_the_terminal():
     trace = write_trace([call(0, 40, library="/opt/\x1b[2Jlib.so")], wall=40)
     output = text(trace, "--gpu", write_profile(name="\x1b]0;title\x07"))
@@ -120,11 +127,18 @@ class TestStoredVerdict:
         write_profile(home / "profile.json")
         return home / "verdicts" / f"{HASH}.json"
 
-    @pytest.mark.parametrize(("seconds", "warm"), [(6, ["job.py"]), (0.01, [])])
-    def test_is_kept_under_the_commands_hash(self, verdict, seconds, warm):
-        text(write_trace([call(2, seconds)], wall=10))
+    def test_is_kept_under_the_commands_hash(self, verdict):
+        text(write_trace([call(2, 6)], wall=10))
         stored = json.loads(verdict.read_text())
-        assert (stored["pays"], stored["warm"]) == (bool(warm), warm)
+        assert (stored["pays"], stored["warm"]) == (True, ["job.py"])
+
+    @pytest.mark.parametrize("keeps_footer", [False, True])
+    def test_is_not_overturned_by_a_filtered_copy(self, verdict, keeps_footer):
+        text(write_trace([call(1, 0.01), call(2, 6)], wall=10))
+        filtered = write_trace([call(1, 0.01)], wall=10)
+        output = text(add_footer(filtered, 10) if keeps_footer else filtered)
+        assert "Another tool rewrote the trace" in " ".join(output.split())
+        assert json.loads(verdict.read_text())["pays"]
 
     @pytest.mark.parametrize("option", [["--no-store"], ["--gpu", "rtx4090"]])
     def test_is_left_alone_by_a_what_if(self, verdict, option):
@@ -138,7 +152,7 @@ class TestStoredVerdict:
     @pytest.mark.parametrize("footer", [{"complete": False}, {"saw_exit": False}])
     def test_is_no_no_from_a_part_of_a_run(self, verdict, footer):
         trace = add_footer(write_trace([call(2, 0.01, size=8)], wall=10), 10, **footer)
-        assert "No verdict is stored" in text(trace)
+        assert "No verdict is stored, since the rest of a run" in text(trace)
         assert not verdict.exists()
 
     def test_is_not_made_for_several_commands_together(self, verdict):

@@ -90,6 +90,13 @@ def test_the_range_promises_no_faster_own_work_where_nothing_is_offloaded():
     assert result["predicted_range"] == {"low_s": approx(10), "high_s": approx(10)}
 
 
+def test_a_near_miss_has_a_range_that_reaches_a_gain():
+    trace = write_trace([call(2 + i * 0.14, 0.14) for i in range(100)], wall=16)
+    result = estimate(trace, gpu=write_profile(derived=True))
+    assert not result["pays"]
+    assert result["predicted_range"] == {"low_s": approx(2 + 100 * GPU_S / 2), "high_s": approx(16)}
+
+
 def test_a_short_program_does_not_repay_start_up():
     result = estimate(write_trace([call(0.1, 0.6)], wall=0.8))
     assert (result["pays"], result["warm"]) == (False, [])
@@ -132,7 +139,7 @@ def test_calls_that_no_preload_can_take_are_reported_and_not_credited(reach):
 
 def test_such_calls_are_not_blamed_where_they_take_almost_no_time():
     result = estimate(write_trace([call(1, 0.05, reach="static")], wall=10))
-    assert "of the time is in calls of 1 ms or more" in result["reason"]
+    assert "calls of 1 ms or more take 1% of the time" in result["reason"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +148,8 @@ def test_such_calls_are_not_blamed_where_they_take_almost_no_time():
         ({"routine": "dgeqp3", "flags": "", "k": 0}, "traced_only"),
         ({"routine": "dgeev", "flags": "VV", "m": 0, "k": 0}, "unsupported_option"),
         ({"routine": "zgemm"}, "not_calibrated"),
-        ({**EIGH, "n": 40_000}, "out_of_memory"),
+        ({**EIGH, "n": 19_000}, "out_of_memory"),
+        ({"routine": "dgesdd", "flags": "N", "m": 32_768, "n": 32_768, "k": 0}, "too_large"),
     ],
 )
 def test_calls_that_the_router_keeps_say_why(columns, route):
@@ -149,6 +157,16 @@ def test_calls_that_the_router_keeps_say_why(columns, route):
     assert (result["pays"], result["speedup"]) == (False, 1)
     assert result["routines"][0]["route"] == route
     assert result["routines"][0]["why"] in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("routine", "flags", "m", "n", "fits"),
+    [("dpotrf", "L", 0, 25_000, True), ("dgesdd", "N", 20_000, 20_000, False)],
+)
+def test_what_fits_a_card_of_16_gb_depends_on_the_routine(routine, flags, m, n, fits):
+    trace = write_trace([call(1, 900, routine=routine, flags=flags, m=m, n=n, k=0)], wall=1000)
+    (row,) = estimate(trace, gpu="rtx5080")["routines"]
+    assert row["route"] == ("gpu" if fits else "out_of_memory")
 
 
 def test_a_call_under_way_at_the_start_leaves_the_verdict_open():

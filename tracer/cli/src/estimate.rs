@@ -11,7 +11,7 @@ use gpu_offload_common::Problem;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
 use gpu_offload_common::verdict::Verdict;
-use gpu_offload_estimate::{Estimate, Workload, render};
+use gpu_offload_estimate::{Estimate, Gpu, Workload, render};
 
 use crate::{machine, output};
 
@@ -53,11 +53,13 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     READING.store(false, Ordering::Relaxed);
     let workload = workload?;
 
-    let mut estimate = Estimate::new(&workload, &profile, &source, options.level);
+    let stale = machine::staleness(&profile, &source);
+    let gpu = Gpu::new(&profile, &source).stale_if(stale.is_some());
+    let mut estimate = Estimate::new(&workload, &profile, gpu, options.level);
     for (other, source) in profiles {
-        estimate.compare(&workload, &other, &source);
+        estimate.compare(&workload, &other, Gpu::new(&other, &source));
     }
-    if let Some(why) = machine::staleness(&profile, &source) {
+    if let Some(why) = stale {
         estimate
             .notes
             .push(format!("Run `gpu-offload calibrate`, for {why}."));
@@ -117,6 +119,9 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
     if !estimate.pays && workload.may_have_missed_the_work() {
         return Some("No verdict is stored, since the rest of a run may gain.".into());
     }
+    if !estimate.pays && workload.is_rewritten() {
+        return Some("No verdict is stored, since calls that were filtered out may gain.".into());
+    }
     let mut verdict = Verdict::new(
         estimate.pays,
         estimate.reason.clone(),
@@ -125,6 +130,9 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
     );
     (verdict.level, verdict.kernels) = (Some(estimate.level), estimate.kernels.clone());
     verdict.cpu_times = estimate.cpu_times.clone();
+    verdict.walls_s = estimate
+        .pays
+        .then_some((estimate.wall_s, estimate.predicted_wall_s));
     let problem = verdict.store(hash).err()?;
     Some(format!(
         "The verdict is not stored: {}; {}.",

@@ -43,14 +43,15 @@ pub fn run(options: &Options) -> Result<(), Problem> {
         .gpu
         .as_deref()
         .map_or_else(machine::profile, Profile::named)?;
+    let stale = machine::staleness(&profile, &source);
     let status = Status {
         format_version: 1,
         installed_gpu: machine::gpu_model(),
         state_dir: store::state_dir()
             .ok()
             .filter(|path| path.to_str().is_some()),
-        profile: Gpu::new(&profile, &source),
-        stale: machine::staleness(&profile, &source),
+        profile: Gpu::new(&profile, &source).stale_if(stale.is_some()),
+        stale,
         startup_s: profile.startup_s,
         level: options.level.get(),
         break_even: break_even_table(&profile, options.level),
@@ -70,8 +71,11 @@ fn text(status: &Status, uncalibrated: bool) -> String {
         cpu,
         threads,
         blas,
+        blas_threads,
         ..
     } = &status.machine;
+    let own = blas_threads.filter(|count| count != threads);
+    let own = own.map_or(String::new(), |count| format!(", using {count}"));
     let mut facts = vec![
         (
             "GPU here",
@@ -88,7 +92,7 @@ fn text(status: &Status, uncalibrated: bool) -> String {
             "  GPU",
             format!("{gpu}; {cuda}; starts in {:.2} s", status.startup_s),
         ),
-        ("  CPU", format!("{cpu}; {threads} threads; {blas}")),
+        ("  CPU", format!("{cpu}; {threads} threads; {blas}{own}")),
     ];
     facts.extend(
         status

@@ -19,8 +19,8 @@ pub(crate) fn advice(workload: &Workload, estimate: &Estimate, case: Case) -> Ve
         advice.extend(tiny_calls(workload, estimate));
     }
     advice.extend(for_routes(estimate));
-    advice.extend(workload.processes.iter().find_map(slow_library));
     advice.extend(workload.processes.iter().find_map(too_many_threads));
+    advice.extend(workload.processes.iter().find_map(slow_library));
     advice
 }
 
@@ -40,8 +40,9 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
     Some(match case {
         Case::NoCalls if preloaded => {
-            "No BLAS library was seen in use. But a preload cannot see one that is linked \
-             statically or opened by ctypes: `sudo gpu-offload-trace -- COMMAND` can."
+            "`measure` does not see vector routines, which cost more to move than to compute. Nor can \
+             a preload see a BLAS that is linked statically or opened by ctypes: \
+             `sudo gpu-offload-trace -- COMMAND` can."
         }
         Case::NoCalls if has_blas => {
             "The program has a BLAS library but left its matrix routines unused. If it computes \
@@ -138,10 +139,12 @@ fn slow_library(process: &Process) -> Option<String> {
         } else {
             library
         };
+        let cause = match too_many_threads(process) {
+            Some(_) => "which too many threads can explain. Trace again with fewer; if it stays so, try a current OpenBLAS, MKL or BLIS",
+            None => "as a reference BLAS or a generic kernel does. A current OpenBLAS, MKL or BLIS is several times faster and free: switch first, then trace again",
+        };
         format!(
-            "{library} multiplies large matrices at only {} a core in double precision, as a \
-             reference BLAS or a generic kernel does. A current OpenBLAS, MKL or BLIS is several \
-             times faster and free: switch first, then trace again.",
+            "{library} multiplies large matrices at only {} a core in double precision, {cause}.",
             flops(per_core)
         )
     })

@@ -19,8 +19,10 @@ pub struct BreakEven {
     pub routine: Routine,
     /// Whether eigenvectors or singular vectors are computed.
     pub vectors: bool,
-    /// The order from which the GPU wins; `None` for never.
+    /// The order from which the GPU wins at every larger one, if there is one.
     pub from_n: Option<u64>,
+    /// If there is none, the ends of the longest stretch of orders at which it wins all the same.
+    pub only_between_n: Option<[u64; 2]>,
     /// The largest order that the profile has timed on the GPU. Beyond it, times are extrapolated.
     pub timed_to_n: u64,
 }
@@ -28,7 +30,7 @@ pub struct BreakEven {
 impl BreakEven {
     /// Whether "never" would rest on small matrices alone.
     pub(crate) fn is_unknown(&self) -> bool {
-        self.from_n.is_none() && self.timed_to_n < TELLING_ORDER
+        self.from_n.is_none() && self.only_between_n.is_none() && self.timed_to_n < TELLING_ORDER
     }
 }
 
@@ -48,6 +50,7 @@ pub fn break_even_table(profile: &Profile, level: Level) -> Vec<BreakEven> {
                 routine,
                 vectors,
                 from_n,
+                only_between_n: wins_between(&curve, level).filter(|_| from_n.is_none()),
                 timed_to_n: timed_to(profile, routine, vectors)?,
             })
         })
@@ -86,4 +89,11 @@ pub(crate) fn wins_from(curve: &[(u64, Prediction)], level: Level) -> Option<u64
         .rev()
         .take_while(|(_, times)| level.accepts(times.cpu_s, times.gpu_s));
     wins.last().map(|&(n, _)| n)
+}
+
+/// The ends of the longest stretch of orders at which the GPU wins.
+pub(crate) fn wins_between(curve: &[(u64, Prediction)], level: Level) -> Option<[u64; 2]> {
+    let stretches = curve.split(|(_, times)| !level.accepts(times.cpu_s, times.gpu_s));
+    let longest = stretches.max_by_key(|stretch| stretch.len())?;
+    Some([longest.first()?.0, longest.last()?.0])
 }

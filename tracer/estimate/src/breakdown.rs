@@ -15,6 +15,8 @@ use crate::workload::{Call, Kind};
 pub struct Row {
     /// The routine, such as `dgemm`.
     pub routine: String,
+    /// Whether it computes eigenvectors or singular vectors.
+    pub vectors: bool,
     /// The rows of the largest call.
     pub m: u64,
     /// Its columns, or its order.
@@ -143,6 +145,7 @@ fn row(members: &[(Shape, Sums)], whole: bool, (route, why): Route) -> Option<Ro
     let (cpu_s, on_gpu) = (total(|_, sums| sums.cpu_s), route == "gpu");
     Some(Row {
         routine: largest.routine.to_string(),
+        vectors: largest.vectors(),
         m,
         n,
         k,

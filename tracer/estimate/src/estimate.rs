@@ -5,14 +5,14 @@ use std::panic::resume_unwind;
 use std::thread;
 
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::profile::{Profile, Source};
+use gpu_offload_common::profile::Profile;
 use gpu_offload_common::verdict::{CpuTime, Kernel};
 use serde::Serialize;
 
 use crate::breakdown::{Row, Tally};
 use crate::cpu_times::cpu_times;
 use crate::judgement::{Case, judge};
-use crate::prediction::{Comparison, Gpu, LevelEstimate, Range, speedup};
+use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
 use crate::replay::{Replay, Scenario};
 use crate::spent::Spent;
 use crate::workload::Workload;
@@ -64,12 +64,14 @@ pub struct Estimate {
     pub advice: Vec<String>,
     /// Every GPU that was asked for, the first included.
     pub gpus: Vec<Comparison>,
+    /// The hashes of the commands that were traced.
+    pub commands: Vec<String>,
 }
 
 impl Estimate {
     /// The estimate for one GPU, with its verdict for `level`.
-    pub fn new(workload: &Workload, profile: &Profile, source: &Source, level: Level) -> Self {
-        let (replay, gpu) = (Replay::new(workload, profile), Gpu::new(profile, source));
+    pub fn new(workload: &Workload, profile: &Profile, gpu: Gpu, level: Level) -> Self {
+        let replay = Replay::new(workload, profile);
         let wall_s = workload.wall_s;
         let mut tally = Tally::new(&workload.kinds);
         let others: [_; 9] = from_fn(|i| {
@@ -84,7 +86,13 @@ impl Estimate {
             let at_others = at_others.join().unwrap_or_else(|it| resume_unwind(it));
             (outcomes, at_others, traced)
         });
-        let predicted_range = Range::new(workload, [&outcome, &low, &high]);
+        let own = Comparison::new(
+            workload,
+            profile,
+            gpu.clone(),
+            level,
+            [&outcome, &low, &high],
+        );
         let levels = others
             .into_iter()
             .zip(&at_others)
@@ -104,8 +112,8 @@ impl Estimate {
             wall_s,
             spent,
             predicted_wall_s: outcome.wall_s,
-            predicted_range,
-            speedup: speedup(wall_s, outcome.wall_s),
+            predicted_range: own.predicted_range,
+            speedup: own.speedup,
             startup_s: outcome.startup_s,
             bytes_moved: routines.iter().fold(0.0, |sum, row| sum + row.bytes_moved),
             levels,
@@ -119,7 +127,8 @@ impl Estimate {
             cpu_times,
             notes: Vec::new(),
             advice: Vec::new(),
-            gpus: Vec::new(),
+            gpus: vec![own],
+            commands: workload.commands().into_iter().map(str::to_owned).collect(),
             gpu,
         };
 
@@ -127,8 +136,15 @@ impl Estimate {
         let (best_gain_s, slowdown) = gains
             .max_by(|a, b| a.0.total_cmp(&b.0))
             .unwrap_or((0.0, 1.0));
-        let (case, reason) = judge(&estimate, best_gain_s, profile.startup_s, slowdown);
-        (estimate.pays, estimate.conclusive) = (case == Case::Pays, case != Case::Unexplained);
+        let (case, reason) = judge(
+            &estimate,
+            workload.is_rewritten(),
+            best_gain_s,
+            profile.startup_s,
+            slowdown,
+        );
+        estimate.pays = case == Case::Pays;
+        estimate.conclusive = !matches!(case, Case::Unexplained | Case::Emptied);
         estimate.reason = reason;
         if !estimate.pays {
             estimate.cpu_times.clear();
@@ -137,23 +153,21 @@ impl Estimate {
         }
         estimate.notes = notes::notes(workload, &estimate, profile);
         estimate.advice = advice::advice(workload, &estimate, case);
-        estimate.gpus.push(Comparison::new(
-            workload,
-            estimate.gpu.clone(),
-            outcome.wall_s,
-            predicted_range,
-        ));
         estimate
     }
 
     /// Adds another GPU to [`Estimate::gpus`].
-    pub fn compare(&mut self, workload: &Workload, profile: &Profile, source: &Source) {
-        let (replay, gpu) = (Replay::new(workload, profile), Gpu::new(profile, source));
+    pub fn compare(&mut self, workload: &Workload, profile: &Profile, gpu: Gpu) {
+        let replay = Replay::new(workload, profile);
         let level = Level::new(self.level).unwrap_or_default();
         let [outcome, low, high] = replay.run(Range::scenarios(level, &gpu), |_, _| {});
-        let range = Range::new(workload, [&outcome, &low, &high]);
-        self.gpus
-            .push(Comparison::new(workload, gpu, outcome.wall_s, range));
+        self.gpus.push(Comparison::new(
+            workload,
+            profile,
+            gpu,
+            level,
+            [&outcome, &low, &high],
+        ));
     }
 
     /// `seconds` as a part of the traced time.

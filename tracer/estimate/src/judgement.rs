@@ -15,6 +15,7 @@ const LARGE_SHARE: f64 = 0.2;
 pub(crate) enum Case {
     Pays,
     Unexplained,
+    Emptied,
     NoCalls,
     Unreachable,
     TooShort,
@@ -33,6 +34,7 @@ pub(crate) fn pays(wall_s: f64, predicted_s: f64, range: Range) -> bool {
 /// Others that start at the same time make that `slowdown` times as much.
 pub(crate) fn judge(
     estimate: &Estimate,
+    is_rewritten: bool,
     best_gain_s: f64,
     startup_s: f64,
     slowdown: f64,
@@ -65,6 +67,11 @@ pub(crate) fn judge(
         );
         return (Case::Unexplained, text);
     }
+    if is_rewritten && estimate.routines.is_empty() {
+        let text =
+            "This trace cannot tell: another tool rewrote it, and no matrix routine is left.";
+        return (Case::Emptied, text.into());
+    }
     let (case, why) = if estimate.routines.is_empty() {
         (
             Case::NoCalls,
@@ -86,7 +93,7 @@ pub(crate) fn judge(
         let part = share(estimate.spent.long_calls_s);
         (
             Case::FewLongCalls,
-            format!("only {part} of the time is in calls of 1 ms or more"),
+            format!("calls of 1 ms or more take {part} of the time"),
         )
     } else if speedup >= LEAST_SPEEDUP {
         let high = seconds(range.high_s);

@@ -123,7 +123,7 @@ fn about_traces(traces: &[Trace]) -> Vec<String> {
         (
             any(|trace| trace.rewritten),
             "Another tool rewrote the trace. Rows that it dropped count as time outside BLAS, and \
-             without the column trace_wall_ns the run is taken to last from first row to last.",
+             without the footer or the column trace_wall_ns the run is taken to last from first row to last.",
         ),
         (
             any(|trace| trace.lacks_flags),

@@ -4,8 +4,11 @@ use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
 use serde::Serialize;
 
-use crate::replay::{Outcome, Scenario};
+use crate::replay::{Outcome, Replay, Scenario};
 use crate::workload::Workload;
+
+/// The error factor of a profile that was measured on another machine.
+const FOREIGN_FACTOR: f64 = 1.5;
 
 /// A profile, and how far it is trusted.
 #[derive(Clone, Debug, Serialize)]
@@ -32,8 +35,8 @@ impl Gpu {
         };
         let (source, error_factor) = match source {
             Source::Calibration(_) => ("calibration", 1.25),
-            Source::BuiltIn => ("built-in", 1.5),
-            Source::File(_) => ("file", 1.5),
+            Source::BuiltIn => ("built-in", FOREIGN_FACTOR),
+            Source::File(_) => ("file", FOREIGN_FACTOR),
         };
         Self {
             name: name.clone(),
@@ -42,6 +45,14 @@ impl Gpu {
             derived: profile.derived,
             error_factor: if profile.derived { 2.0 } else { error_factor },
         }
+    }
+
+    /// A calibration that is stale is trusted no more than another machine's.
+    pub fn stale_if(mut self, is_stale: bool) -> Self {
+        if is_stale {
+            self.error_factor = self.error_factor.max(FOREIGN_FACTOR);
+        }
+        self
     }
 
     /// Where its timings come from, in words.
@@ -127,6 +138,22 @@ impl Range {
     }
 }
 
+/// The time if the GPU were as fast as its range allows, and calls were routed accordingly.
+fn time_if_fastest(workload: &Workload, profile: &Profile, gpu: &Gpu, level: Level) -> f64 {
+    let (mut fastest, factor) = (profile.clone(), gpu.error_factor);
+    for curve in &mut fastest.curves {
+        curve.first_call_s /= factor;
+        for point in &mut curve.points {
+            point.gpu_s = point.gpu_s.map(|seconds| seconds / factor);
+        }
+    }
+    fastest.link_bytes_per_s *= factor;
+    fastest.startup_s /= factor;
+    fastest.exit_s /= factor;
+    let [outcome] = Replay::new(workload, &fastest).run([Scenario::expected(level)], |_, _| {});
+    outcome.wall_s
+}
+
 impl LevelEstimate {
     pub(crate) fn new(level: Level, wall_s: f64, predicted_wall_s: f64) -> Self {
         Self {
@@ -139,14 +166,23 @@ impl LevelEstimate {
 }
 
 impl Comparison {
+    /// From the outcomes of [`Range::scenarios`] at `level`.
     pub(crate) fn new(
         workload: &Workload,
+        profile: &Profile,
         gpu: Gpu,
-        predicted_wall_s: f64,
-        predicted_range: Range,
+        level: Level,
+        outcomes: [&Outcome; 3],
     ) -> Self {
+        let predicted_wall_s = outcomes[0].wall_s;
+        let mut predicted_range = Range::new(workload, outcomes);
         let speedup = speedup(workload.wall_s, predicted_wall_s);
         let pays = crate::judgement::pays(workload.wall_s, predicted_wall_s, predicted_range);
+        // A near miss keeps its calls on the CPU in every scenario, and so would look certain.
+        if !pays {
+            let fastest_s = time_if_fastest(workload, profile, &gpu, level);
+            predicted_range.low_s = predicted_range.low_s.min(fastest_s);
+        }
         Self {
             gpu,
             pays,

@@ -3,7 +3,7 @@
 use gpu_offload_common::policy::{Level, Route, Router};
 use gpu_offload_common::profile::{Model, Profile, Source};
 use gpu_offload_common::{Routine, Shape};
-use gpu_offload_estimate::{Builder, Estimate, Workload, render};
+use gpu_offload_estimate::{Builder, Estimate, Gpu, Workload, render};
 use gpu_offload_format::{Call, Cut, Process, Reach, Summary};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -31,8 +31,12 @@ fn workload(processes: Vec<Process>, wall_ns: u64, calls: &[Call]) -> Workload {
     builder.finish()
 }
 
+fn gpu() -> Gpu {
+    Gpu::new(&profile(), &Source::BuiltIn)
+}
+
 fn estimate(workload: &Workload) -> Estimate {
-    Estimate::new(workload, &profile(), &Source::BuiltIn, Level::default())
+    Estimate::new(workload, &profile(), gpu(), Level::default())
 }
 
 prop_compose! {
@@ -92,9 +96,9 @@ proptest! {
         level in select(Level::all().collect::<Vec<_>>()),
     ) {
         let workload = workload(processes, 100 * SECOND, &calls);
-        let mut other = Estimate::new(&workload, &profile(), &Source::BuiltIn, level);
+        let mut other = Estimate::new(&workload, &profile(), gpu(), level);
         prop_assert_eq!(&other.levels, &estimate(&workload).levels);
-        other.compare(&workload, &profile(), &Source::BuiltIn);
+        other.compare(&workload, &profile(), gpu());
         prop_assert_eq!(other.gpus[1].predicted_wall_s, other.predicted_wall_s);
         prop_assert_eq!(other.gpus[1].predicted_range, other.predicted_range);
     }

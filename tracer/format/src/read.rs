@@ -28,6 +28,7 @@ pub struct Reader {
     summary: Summary,
     processes: Processes,
     has_footer: bool,
+    is_original: bool,
 }
 
 impl Reader {
@@ -57,7 +58,8 @@ impl Reader {
             .file_metadata()
             .created_by()
             .unwrap_or_default();
-        let processes = if has_footer && creator.starts_with(CREATOR) {
+        let is_original = has_footer && creator.starts_with(CREATOR);
+        let processes = if is_original {
             Processes::of(&summary)
         } else {
             guarded(path, || recover(&file, &mut summary))?
@@ -68,6 +70,7 @@ impl Reader {
             summary,
             processes,
             has_footer,
+            is_original,
         })
     }
 
@@ -79,6 +82,11 @@ impl Reader {
     /// False if the summary was rebuilt from the rows, so that its times may be too short.
     pub fn has_footer(&self) -> bool {
         self.has_footer
+    }
+
+    /// Whether another tool has rewritten it, and so may have dropped rows.
+    pub fn is_rewritten(&self) -> bool {
+        !self.is_original
     }
 
     /// The number of rows.

@@ -24,7 +24,7 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
     if gpu_s > 0.0 {
         lines.push(format!(
             "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up and exit. \
-             The range leaves out how the program's own time varies from run to run.",
+             The slow end leaves out how the program's own time varies from run to run.",
             estimate.level,
             seconds(estimate.predicted_wall_s),
             range(estimate.predicted_range),
@@ -45,6 +45,10 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
         estimate.gpu.origin()
     ));
     lines
+}
+
+fn job(name: &str, vectors: bool) -> String {
+    format!("{name}{}", if vectors { ", vectors" } else { "" })
 }
 
 fn range(range: Range) -> String {
@@ -76,7 +80,7 @@ pub(super) fn routines(rows: &[Row], limit: usize) -> Table {
         .iter()
         .map(|row| {
             vec![
-                row.routine.clone(),
+                job(&row.routine, row.vectors),
                 size(row),
                 count(row.calls),
                 seconds(row.cpu_s),
@@ -182,13 +186,16 @@ pub(super) fn break_even(entries: &[BreakEven]) -> Table {
                 Some(BreakEven {
                     from_n: Some(n), ..
                 }) => n.to_string(),
+                Some(BreakEven {
+                    only_between_n: Some([from, to]),
+                    ..
+                }) => format!("{from}-{to}"),
                 Some(entry) if entry.is_unknown() => format!(">{}", entry.timed_to_n),
                 Some(_) => "never".to_owned(),
                 None => "-".to_owned(),
             }
         });
-        let name = if vectors { name + ", vectors" } else { name };
-        [name].into_iter().chain(cells).collect()
+        [job(&name, vectors)].into_iter().chain(cells).collect()
     });
     let headings = &["routine", "float32", "float64", "complex64", "complex128"];
     Table {

@@ -34,7 +34,7 @@ impl Workload {
             builder.begin(reader.summary().clone());
             let unknown_rows = reader.for_each(|call| builder.push(call))?;
             if let Some(trace) = builder.workload.traces.last_mut() {
-                (trace.unknown_rows, trace.rewritten) = (unknown_rows, !reader.has_footer());
+                (trace.unknown_rows, trace.rewritten) = (unknown_rows, reader.is_rewritten());
             }
         }
         Ok(builder.finish())

@@ -153,7 +153,7 @@ pub(crate) struct Trace {
     pub commands: Vec<String>,
     /// Rows of routines that this release does not know.
     pub unknown_rows: u64,
-    /// Whether another tool rewrote it and dropped the footer.
+    /// Whether another tool rewrote it.
     pub rewritten: bool,
     /// Whether some rows lack their options.
     pub lacks_flags: bool,
@@ -185,6 +185,11 @@ impl Workload {
             };
             missed || summary.command_unfinished || !summary.complete
         })
+    }
+
+    /// Whether another tool has rewritten a trace, and so may have dropped calls.
+    pub fn is_rewritten(&self) -> bool {
+        self.traces.iter().any(|trace| trace.rewritten)
     }
 
     /// The time during which at least one of the `chosen` calls was under way.

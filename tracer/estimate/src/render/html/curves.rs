@@ -5,7 +5,7 @@ use gpu_offload_common::profile::{Model, Profile};
 use gpu_offload_common::{Routine, Shape};
 
 use super::svg::{Point, Svg};
-use crate::break_even::{TELLING_ORDER, curve, timed_to, wins_from};
+use crate::break_even::{TELLING_ORDER, curve, timed_to, wins_between, wins_from};
 use crate::render::tables::size;
 use crate::render::units::seconds;
 use crate::{Estimate, Row};
@@ -111,10 +111,14 @@ fn chart(
     } else {
         routine.to_string()
     };
-    let title = match wins_from(&curve, Level::all().last()?) {
+    let any_gain = Level::all().last()?;
+    let title = match wins_from(&curve, any_gain) {
         Some(n) => {
             svg.line("mark", (x(n as f64), TOP), (x(n as f64), bottom));
             format!("{name}: the GPU wins from n = {n}")
+        }
+        None if let Some([from, to]) = wins_between(&curve, any_gain) => {
+            format!("{name}: wins only from n = {from} to {to}")
         }
         None => match timed_to(profile, routine, vectors)? {
             n @ ..TELLING_ORDER => format!("{name}: timed only up to n = {n}"),
