@@ -48,8 +48,8 @@ reasons! {
     NoConvergence = "no_convergence", "the GPU's solver did not converge";
     Borderline = "borderline", "rounding could change a rank or a count of eigenvalues";
     TooLarge = "too_large", "a size is beyond what the GPU libraries take";
-    OutOfMemory = "out_of_memory", "it does not fit in the GPU's memory";
-    GpuBusy = "gpu_busy", "the GPU is busy or throttled, or another thread is in geev";
+    OutOfMemory = "out_of_memory", "the GPU has too little free memory for it";
+    GpuBusy = "gpu_busy", "the GPU is busy or throttled";
     NoGpu = "no_gpu", "no usable GPU";
     MissingFunction = "missing_function", "this CUDA version lacks a function that it needs";
     GpuError = "gpu_error", "the GPU reported an error";

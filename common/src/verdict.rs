@@ -45,6 +45,9 @@ pub struct Verdict {
     /// The CPU times of the trace that it rests on, if it rests on one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cpu_times: Vec<CpuTime>,
+    /// That trace's time, and the time predicted from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub walls_s: Option<(f64, f64)>,
 }
 
 /// The GPU code for one kind of call.
@@ -107,6 +110,7 @@ impl Verdict {
             level: None,
             kernels: Vec::new(),
             cpu_times: Vec::new(),
+            walls_s: None,
         }
     }
 

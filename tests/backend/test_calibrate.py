@@ -95,6 +95,7 @@ def test_it_measures_the_library_that_a_process_uses(double, children, home):
         (["--blas", "missing.so"], {}, "missing.so", "--blas"),
         (["--blas", LIB_DIR / "libm.so.6"], {}, "no dgemm", "--blas"),
         (["--pid", "4194305"], {}, "4194305", "running process"),
+        (["-o", "."], {}, "is a folder", "./profile.json"),
         (["-o", "/proc/profile.json"], {}, "cannot write", "writable"),
     ],
 )

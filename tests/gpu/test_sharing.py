@@ -58,7 +58,7 @@ def test_the_router_backs_off_and_comes_back(load, children, home):
         nudge(child)
     summary = child.communicate(timeout=60)[1]
     assert "2 on the GPU" in summary
-    assert "1 on the CPU (the GPU is busy or throttled, or another thread is in geev)" in summary
+    assert "1 on the CPU (the GPU is busy or throttled)" in summary
 
 
 def test_its_own_load_is_no_reason_to_back_off():

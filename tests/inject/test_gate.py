@@ -192,12 +192,13 @@ def test_jobs_that_have_ended_or_gain_little_hold_no_other_back(double, home):
 
 @pytest.mark.usefixtures("paying")
 def test_the_summary_does_not_pass_a_sum_over_threads_for_the_saving(double):
-    assert "sum over" not in inject(products(), "200x2", env=double).stderr
+    assert "added up" not in inject(products(), "200x2", env=double).stderr
     said = inject("--frozen", products(), "threads", "200", env=double).stderr
     total, most = re.search(
-        r"saved (\S+) s.*sum over 8 threads.* more than (\S+) s", said, re.S
+        r"added up over 8 threads.*a predicted (\S+) s on the CPU.* more than (\S+) s", said, re.S
     ).groups()
     assert 4 * float(most) < float(total) <= 80
+    assert "GPU saved" not in said
 
 
 @pytest.mark.parametrize("pays", [True, False])
@@ -210,6 +211,28 @@ def test_a_trace_decides(gpu, home, pays):
     outcome = inject("--trace", "trace.parquet", slow, *steps, env=gpu, timeout=60)
     assert outcome.report["injected"] == pays
     assert ("the run took" if pays else "the trace says so") in outcome.stderr
+    assert "a trace of another command" in outcome.stderr
+
+
+def test_the_run_after_an_estimate_is_set_beside_it(double, home):
+    write_profile(home, cpu_s=0.1, gpu_s=0.001, startup_s=0.01)
+    command = (products(str(stand_in("-DSLEEP_MS=100"))), "200x4")
+    run(binary("gpu-offload"), "measure", "-o", "trace.parquet", *command)
+    for options in ([], ["--trace", "trace.parquet"]):
+        said = inject(*options, *command, env=double).stderr
+        assert re.search(r"the run took .* \(predicted: .*; traced: ", said)
+        assert "another command" not in said
+
+
+@pytest.mark.usefixtures("paying")
+def test_a_lack_of_memory_leaves_no_verdict(double, home):
+    outcome = inject(products(), "200", env=double | {"GPU_OFFLOAD_DOUBLE_MEMORY": 1000})
+    assert outcome.reasons("dgemm") == {"out_of_memory": 1}
+    assert not (home / "verdicts").exists()
+
+
+def test_a_run_says_that_it_goes_by_a_built_in_profile(double):
+    assert "began from the built-in profile h" in inject(products(), "200", env=double).stderr
 
 
 def test_a_damaged_profile_is_refused(gpu, home):

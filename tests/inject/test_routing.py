@@ -144,7 +144,7 @@ def test_the_router_backs_off_and_comes_back(monitored, children):
         child.stdin.flush()
     summary = child.communicate(timeout=60)[1]
     assert "2 on the GPU" in summary
-    assert "1 on the CPU (the GPU is busy or throttled, or another thread is in geev)" in summary
+    assert "1 on the CPU (the GPU is busy or throttled)" in summary
 
 
 def test_a_long_call_of_its_own_is_not_taken_for_another_programs_load(monitored, home, children):

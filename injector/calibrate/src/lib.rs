@@ -58,6 +58,16 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
         .output
         .clone()
         .map_or_else(Profile::calibration_path, Ok)?;
+    if path.is_dir() {
+        let cure = format!(
+            "name a file, such as {}",
+            path.join("profile.json").display()
+        );
+        return Err(Problem::new(
+            format!("{} is a folder", path.display()),
+            cure,
+        ));
+    }
     let draft = PathBuf::from(format!("{}.partial", path.display()));
     let files = cpu::choose_files(&args.blas, args.pid)?;
 

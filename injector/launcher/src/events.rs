@@ -52,7 +52,12 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
     let (command, shared) = job.prepare(orders, ROWS)?;
     let start_ns = unix_ns();
     let ended = job.supervise(command)?;
-    let written = write(&file, shared, start_ns, &ended, job.out_of_reach(shared));
+    let hidden = || {
+        job.obstacle_behind_wrapper()
+            .filter(|_| shared.rows().is_empty())
+    };
+    let not_injected = job.out_of_reach(shared).or_else(hidden);
+    let written = write(&file, shared, start_ns, &ended, not_injected);
     let written = written.map_err(|error| launch::unwritable(&args.events, &error));
 
     if let (Ok(()), Some((program, arguments))) = (&written, args.then.split_first()) {

@@ -38,6 +38,8 @@ pub struct Outlook {
     pub profile: Option<Profile>,
     /// What the calibration that routes it was made on, if there is one.
     pub calibrated_on: Option<Machine>,
+    /// Or else the name of the built-in profile that does.
+    pub built_in: Option<String>,
 }
 
 /// What is read of `gpu-offload estimate --json`.
@@ -55,6 +57,8 @@ struct Estimate {
     kernels: Vec<Kernel>,
     #[serde(default)]
     cpu_times: Vec<CpuTime>,
+    #[serde(default)]
+    commands: Vec<String>,
 }
 
 /// The hash that a command's verdict is stored under.
@@ -63,15 +67,21 @@ pub fn hash(job: &Job) -> String {
 }
 
 /// Decides by the trace if there is one, and else by the stored verdict, unless routing is `frozen`.
+/// Doubts go to `warn`.
 pub fn decide(
     job: &Job,
     trace: Option<&Path>,
     level: Level,
     frozen: bool,
+    warn: impl Fn(String),
 ) -> Result<Gate, Problem> {
     // A bad trace is the user's mistake on any machine, so it is read first.
     let estimate = trace.map(|trace| estimate(trace, level)).transpose()?;
     let estimate = estimate.filter(|estimate| estimate.conclusive);
+    let is_foreign = |it: &Estimate| !it.commands.is_empty() && !it.commands.contains(&hash(job));
+    if estimate.as_ref().is_some_and(is_foreign) {
+        warn("going by a trace of another command, or of other arguments or another folder".into());
+    }
     if let Some(Estimate {
         pays: false,
         reason,
@@ -100,10 +110,14 @@ pub fn decide(
         }
         (outlook.warm, outlook.kernels) = (verdict.warm, verdict.kernels);
         outlook.cpu_times = verdict.cpu_times;
+        outlook.walls_s = verdict
+            .walls_s
+            .filter(|_| verdict.level == Some(level.get()));
     }
     // Read even if it is not needed here, so that a damaged one is refused before the run.
     let (profile, source) = Profile::for_this_machine(Profile::installed_gpu().as_deref())?;
     outlook.calibrated_on = (source != Source::BuiltIn).then(|| profile.machine.clone());
+    outlook.built_in = (source == Source::BuiltIn).then(|| profile.name.clone());
     outlook.profile = (!frozen).then_some(profile);
     Ok(Gate::Open(Box::new(outlook)))
 }

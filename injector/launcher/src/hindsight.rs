@@ -23,6 +23,15 @@ const INTERPRETERS: [&str; 9] = [
     "julia",
 ];
 
+/// The reasons that come of the machine's state or of this run's settings.
+const PASSING: [Reason; 5] = [
+    Reason::OutOfMemory,
+    Reason::HostMemory,
+    Reason::NoRoomToVerify,
+    Reason::GpuError,
+    Reason::ReducedPrecision,
+];
+
 /// The verdict, unless the run says nothing about the next one.
 pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -> Option<Verdict> {
     let met = |reason| Routine::all().any(|routine| ledger.tally(routine).cpu(reason).get() > 0);
@@ -64,7 +73,10 @@ pub fn verdict(job: &Job, succeeded: bool, ledger: &Ledger, profile: &Profile) -
     let program = Identity::of(job.words, "".as_ref()).program;
     let unversioned = program.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
     let interactive = job.words.len() == 1 && INTERPRETERS.contains(&unversioned);
-    (succeeded && !interactive).then(|| Verdict::new(false, reason, Vec::new(), profile))
+    // What such calls would gain is unknown, and the next run may find the machine otherwise.
+    let hindered = PASSING.into_iter().any(met);
+    (succeeded && !interactive && !hindered)
+        .then(|| Verdict::new(false, reason, Vec::new(), profile))
 }
 
 /// What start-up costs each process, if all that would repay a lone one start at their `moment_ns`.

@@ -59,7 +59,8 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
     let gate = if args.force {
         Gate::Open(Box::default())
     } else {
-        gate::decide(&job, args.trace.as_deref(), args.level, args.frozen)?
+        let warn = |line| args.tell([line]);
+        gate::decide(&job, args.trace.as_deref(), args.level, args.frozen, warn)?
     };
     let file = args
         .report
@@ -123,6 +124,10 @@ pub fn run(args: &Args) -> Result<ExitCode, Failure> {
         .filter(|_| !report.routines.is_empty());
     let stale = machine.and_then(|machine| machine.staleness(Profile::installed_gpu()));
     args.tell(stale.map(|why| format!("{why}; run `gpu-offload calibrate` again")));
+    let built_in = outlook.built_in.filter(|_| !report.routines.is_empty());
+    args.tell(built_in.map(|name| {
+        format!("predictions began from the built-in profile {name}; `gpu-offload calibrate` fits them to this machine")
+    }));
     child::conclude(ended.status, written.and(agreement(&report)))
 }
 

@@ -47,26 +47,28 @@ pub fn routes(report: &Report, all_counted: bool) -> Vec<String> {
 pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) -> Vec<String> {
     let total = |part: fn(&Line) -> f64| report.routines.values().map(part).sum::<f64>();
     let cpu_s = total(|line| line.predicted_cpu_s);
-    let in_calls = (cpu_s > 0.0).then(|| {
-        format!(
+    let (gpu_s, predicted_s) = (total(|line| line.gpu_s), total(|line| line.predicted_gpu_s));
+    let in_calls = (cpu_s > 0.0).then(|| match ledger.gpu_threads.get() {
+        ..=1 => format!(
             "against the predicted CPU time, those on the GPU saved {} (predicted: {}), less {} of waiting for it to start",
-            time(cpu_s - total(|line| line.gpu_s)),
-            time(cpu_s - total(|line| line.predicted_gpu_s)),
+            time(cpu_s - gpu_s),
+            time(cpu_s - predicted_s),
             time(report.start_up_s),
-        )
+        ),
+        // Their calls may overlap, so the difference of these sums is no time saved.
+        threads => format!(
+            "added up over {threads} threads or processes, those on the GPU took {} with their queueing (predicted: {} without), against a predicted {} on the CPU; none of them saved more than {}",
+            time(gpu_s),
+            time(predicted_s),
+            time(cpu_s),
+            time(ledger.best_saving_ns.get() as f64 / 1e9)
+        ),
     });
     let declined_s = ledger.declined_s.get();
     let declined = (declined_s >= 1e-3).then(|| {
         format!(
             "calls that the GPU turned down lost {} there",
             time(declined_s)
-        )
-    });
-    let threads = ledger.gpu_threads.get();
-    let overlap = (cpu_s > 0.0 && threads > 1).then(|| {
-        format!(
-            "that is a sum over {threads} threads or processes, which may overlap; none saved more than {}",
-            time(ledger.best_saving_ns.get() as f64 / 1e9)
         )
     });
     let whole = walls_s
@@ -79,10 +81,7 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
                 time(traced_s)
             )
         });
-    [in_calls, overlap, declined, whole]
-        .into_iter()
-        .flatten()
-        .collect()
+    [whole, in_calls, declined].into_iter().flatten().collect()
 }
 
 /// What `--verify` found.
