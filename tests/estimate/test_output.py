@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from estimate.synthetic import HASH, add_footer, call, estimate, write_profile, write_trace
+from estimate.synthetic import EPOCH_S, HASH, add_footer, call, estimate, write_profile, write_trace
 from support import binary, run
 
 
@@ -53,6 +53,15 @@ def test_a_slow_cpu_library_is_named(seconds, slow):
     advice = estimate(write_trace([row], wall=seconds))["advice"]
     assert any("/opt/libblas.so.3" in line and "3.20 GFLOP/s" in line for line in advice) == slow
     assert bool(advice) == slow
+
+
+def test_too_many_threads_are_blamed_before_the_library():
+    trace = write_trace([call(0, 40)], wall=40)
+    job = {"pid": 100, "start_ns": EPOCH_S * 10**9, "wall_ns": 40 * 10**9, "cpu_ns": 80 * 10**9}
+    add_footer(trace, 40, processes=[job | {"cpus": 2, "threads": 32}])
+    threads, library = estimate(trace)["advice"]
+    assert "OMP_NUM_THREADS=2" in threads
+    assert "which too many threads can explain" in library
 
 
 def test_several_gpus_are_compared_in_one_table():
