@@ -29,7 +29,7 @@ while (start := time.perf_counter()) < end:
 print(statistics.mean(times))
 """
 # An order at which a GPU wins, and one at which it loses, at the level that would still take it.
-# Both sides are within a factor of ten there, so that two of the errors reverse the profile's choice.
+# The sides are within a factor of ten there, so two of the errors reverse the profile's choice.
 ORDERS_AND_LEVELS = ((1000, 5), (160, 10))
 ERRORS = (("gpu_s", 10), ("cpu_s", 0.1), ("gpu_s", 0.1), ("cpu_s", 10))
 
