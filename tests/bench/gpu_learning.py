@@ -61,7 +61,7 @@ def main() -> None:
         cells = [f"{time:.3g}" for time in times]
         for side, factor in ERRORS:
             # A GPU that is thought to lose is started only once that costs a tenth of the run.
-            # This loop also lasts until the CPU has been checked again.
+            # This loop also lasts until the CPU has been checked twice.
             seconds = 40 if (side, factor) == ("gpu_s", 10) and times[1] < times[0] else 4
             with tempfile.TemporaryDirectory() as home:
                 Path(home, "profile.json").write_text(distort(profile, side, factor))

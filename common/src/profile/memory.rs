@@ -24,6 +24,8 @@ pub(super) fn peak_bytes(shape: &Shape) -> f64 {
     };
     let applying_q = 1.4 * matrix + 0.9 * square;
     let svd = 6.5 * square;
+    let (left_job, right_job) = shape.svd_jobs();
+    let long_job = if rows < cols { right_job } else { left_job };
     match shape.routine.family {
         Gesv | Getrf | Getrs | Trtrs => operands,
         Posv | Potrf | Potrs => operands + transposed,
@@ -34,7 +36,11 @@ pub(super) fn peak_bytes(shape: &Shape) -> f64 {
         Syev | Syevd | Syevr | Syevx => 5.5 * square,
         Sygv | Sygvd | Sygvx => 6.5 * square,
         Gesdd | Gesvd if rows == cols => svd,
-        Gesdd | Gesvd if shape.vectors() => (matrix + svd).max(operands + applying_q + square),
+        Gesdd | Gesvd if long_job != b'N' => {
+            // Vectors that overwrite the matrix are still made apart from it.
+            let apart = if long_job == b'O' { matrix } else { 0.0 };
+            (matrix + svd).max(operands + apart + applying_q + square)
+        }
         Gesdd | Gesvd if rows < cols => (matrix + svd).max(2.0 * matrix),
         Gesdd | Gesvd => matrix + svd,
         Gelsd => (operands + svd).max(operands + applying_q + 2.0 * square),
@@ -98,6 +104,16 @@ mod tests {
         dgeqrf - 12288 12288 0 1256
         dpotrf L- 0 12288 0 1152
     ";
+
+    #[test]
+    fn a_tall_svd_goes_by_the_job_of_its_long_side() {
+        let peak = |name, flags: &str| {
+            let routine = Routine::from_name(name).unwrap();
+            peak_bytes(&Shape::new(routine, flags.as_bytes(), 32768, 1024, 0))
+        };
+        assert_eq!(peak("dgesdd", "O"), peak("dgesdd", "S"));
+        assert_eq!(peak("dgesvd", "NS"), peak("dgesdd", "N"));
+    }
 
     #[test]
     fn it_is_within_an_eighth_of_what_was_measured() {

@@ -49,6 +49,11 @@ impl CardWatch {
         self.patience.is_zero()
     }
 
+    /// Whether every timing so far is known to be undisturbed, or will be kept anyway.
+    pub fn is_clear(&self) -> bool {
+        self.suspects.is_empty()
+    }
+
     /// Notes that `task` is done. Gives the tasks that were disturbed and can now be repeated.
     pub fn after(&mut self, task: Task) -> Vec<Task> {
         if task.side == Side::Gpu {

@@ -132,7 +132,7 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
             watch.undisturbed(|| bench.time(&task), timing::Timing::better),
         );
         plan.forget(&card.after(task));
-        if saved.is_none_or(|at| at.elapsed() > Duration::from_secs(2)) {
+        if card.is_clear() && saved.is_none_or(|at| at.elapsed() > Duration::from_secs(2)) {
             profile.curves = plan.curves();
             profile.write(&draft)?;
             saved = Some(Instant::now());

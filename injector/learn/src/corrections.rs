@@ -35,7 +35,7 @@ const MOST: usize = 2000;
 pub(crate) struct Class {
     routine: String,
     vectors: bool,
-    side: Side,
+    pub side: Side,
     log2_ops: i32,
     log2_bytes: i32,
 }

@@ -49,6 +49,8 @@ pub struct Learner {
     untried_s: HashMap<Class, f64>,
     /// The classes whose trial of the GPU goes on until a wake has passed.
     on_trial: HashSet<Class>,
+    /// Those whose last call on the CPU was a trial. Only another one is priced with its wake.
+    checked: HashSet<Class>,
     wakes: Wakes,
     grace: Grace,
     declines: Declines,
@@ -70,6 +72,7 @@ impl Learner {
             warm,
             untried_s,
             on_trial: HashSet::new(),
+            checked: HashSet::new(),
             wakes: Wakes::default(),
             grace: Grace::default(),
             declines: Declines::default(),
@@ -143,10 +146,10 @@ impl Learner {
         let cpu_trial_due = || {
             if corrections.is_only_traced(&on_cpu) && !self.level.accepts(profile_s, gpu_s) {
                 self.trial_due(&on_cpu, (cpu_s * profile_s).sqrt(), false)
-            } else if corrections.knows(&on_cpu) {
+            } else if self.checked.contains(&on_cpu) {
                 self.trial_due(&on_cpu, cpu_s + whole_wake_s, true)
             } else {
-                self.trial_due(&on_cpu, cpu_s, false)
+                self.trial_due(&on_cpu, cpu_s, corrections.knows(&on_cpu))
             }
         };
         // A trial of the GPU is not there to gain, so it gets none, and no queue turns it away.
@@ -154,12 +157,19 @@ impl Learner {
             Route::Gpu => corrections.overlap(&on_cpu),
             Route::Cpu(_) => None,
         };
+        let stays = |class, seconds| {
+            self.grace
+                .keeps(class, self.level, candidate.times, seconds)
+        };
         match decision.route {
+            Route::Gpu if !cold && stays(&on_cpu, cpu_s) => {
+                decision.route = Route::Cpu(Reason::SmallGain);
+            }
             Route::Gpu if cpu_trial_due() => {
                 self.untried_s.remove(&on_cpu);
                 decision.route = Route::Cpu(Reason::Remeasured);
             }
-            Route::Cpu(Reason::SmallGain) if self.grace.covers(&on_gpu, gpu_s) => {
+            Route::Cpu(Reason::SmallGain) if stays(&on_gpu, gpu_s) => {
                 decision.route = Route::Gpu;
             }
             Route::Cpu(Reason::SmallGain)
@@ -207,8 +217,8 @@ impl Learner {
         let was_trial = plan.decision.route == Route::Cpu(Reason::Remeasured);
         match sample.side {
             _ if !sample.is_alone() => self.wakes.note_pool(),
-            Side::Cpu => self.wakes.note_cpu(on_gpu.clone(), was_trial),
-            Side::Gpu => self.wakes.note_gpu(seconds),
+            Side::Cpu => self.wakes.note_cpu(&on_gpu, was_trial),
+            Side::Gpu => self.wakes.note_gpu(&on_gpu, seconds, plan.wake_s > 0.0),
         }
         if sample.side == Side::Cpu {
             let finding = Finding {
@@ -216,9 +226,18 @@ impl Learner {
                 overlap: f64::from(sample.company[0].cpu_calls + 1),
                 is_private: !sample.is_alone(),
             };
+            if !was_trial || !self.level.accepts(seconds, plan.decision.gpu_s) {
+                self.grace.end(&on_gpu);
+            }
+            if plan.decision.route == Route::Cpu(Reason::SmallGain) {
+                self.grace.note(&on_cpu, plan, seconds);
+            }
+            match was_trial {
+                true => self.checked.insert(on_cpu.clone()),
+                false => self.checked.remove(&on_cpu),
+            };
             corrections.observe(on_cpu, finding);
             self.on_trial.remove(&on_gpu);
-            self.grace.end(&on_gpu);
             self.declines.note_cpu(&on_gpu, seconds);
             *self.untried_s.entry(on_gpu).or_default() += seconds;
             if let Route::Cpu(Reason::Queued | Reason::OftenDeclined) = plan.decision.route {
@@ -228,13 +247,10 @@ impl Learner {
             known.times.cpu_s = seconds;
         } else {
             self.warm[Model::curve_index(shape)] = true;
-            let Decision { cpu_s, gpu_s, .. } = plan.decision;
-            self.declines.note_gain(&on_gpu, cpu_s - seconds);
-            if !self.level.accepts(cpu_s, gpu_s) {
-                self.grace.spend(&on_gpu, seconds);
-            } else if sample.is_alone() {
-                self.grace.earn(on_gpu.clone(), cpu_s - seconds);
-            }
+            self.declines
+                .note_gain(&on_gpu, plan.decision.cpu_s - seconds);
+            self.grace.note(&on_gpu, plan, seconds);
+            self.grace.end(&on_cpu);
             if let Some(own_s) = plan.own_gpu_s(sample) {
                 let finding = Finding {
                     ratio: own_s / predicted.gpu_s,

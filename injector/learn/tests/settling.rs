@@ -1,13 +1,15 @@
 //! The learning router on a simulated machine.
 
-use std::path::Path;
-use std::sync::Arc;
+mod machine;
 
-use gpu_offload_common::policy::{Level, Route};
-use gpu_offload_common::profile::{Curve, Model, Point, Prediction, Profile};
+use std::path::Path;
+
+use gpu_offload_common::policy::Route;
+use gpu_offload_common::profile::Prediction;
 use gpu_offload_common::verdict::CpuTime;
-use gpu_offload_common::{Reason, Routine, Shape, store};
+use gpu_offload_common::{Reason, store};
 use gpu_offload_learn::{Company, Corrections, Learner, Sample, Side};
+use machine::{alone, learner, model, product};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -16,44 +18,6 @@ const SECOND: Prediction = Prediction {
     gpu_s: 1.0,
     first_call_s: 0.0,
 };
-
-fn product(n: u64) -> Shape {
-    Shape::typical(Routine::from_name("dgemm").unwrap(), false, n)
-}
-
-fn learner(cpu_s: f64, gpu_s: f64) -> Learner {
-    Learner::new(Arc::new(model(cpu_s, gpu_s)), Level::default())
-}
-
-/// A profile that gives these times for a product of order 1000.
-fn model(cpu_s: f64, gpu_s: f64) -> Model {
-    let points = vec![Point {
-        n: 1000,
-        cpu_s: Some(cpu_s),
-        gpu_s: Some(gpu_s),
-    }];
-    let curves = vec![Curve {
-        routine: "dgemm".into(),
-        vectors: false,
-        first_call_s: 0.1,
-        points,
-    }];
-    let profile = Profile {
-        startup_s: 0.5,
-        link_bytes_per_s: 1e11,
-        curves,
-        ..Profile::default()
-    };
-    Model::new(&profile)
-}
-
-fn alone(side: Side, seconds: f64) -> Sample {
-    Sample {
-        side,
-        seconds,
-        company: Default::default(),
-    }
-}
 
 /// The sides that `count` products take when they really need `cpu_s` or `gpu_s`.
 fn sides(
@@ -380,72 +344,4 @@ fn calls_that_the_gpu_turns_down_cost_a_bounded_share() {
     assert!(time_with_declines(|_| true) < 2000.0 * 1.02);
     assert!(time_with_declines(|number| number % 10 == 0) < 2000.0 * 0.31);
     assert!(time_with_declines(|number| number < 1000) < 1020.0 + 220.0);
-}
-
-/// The mean time of a call in the second half of a loop over these orders, over the faster side's.
-/// For 0.13 s after a call on the CPU its threads spin, and add up to 8 ms to a call on the GPU.
-fn pace_beside_spinning(
-    mut learner: Learner,
-    orders: &[u64],
-    (cpu_s, gpu_s): (f64, f64),
-    seconds: f64,
-) -> f64 {
-    let (mut known, mut now_s, mut spinning_until_s) = (Corrections::default(), 0.0, 0.0);
-    let mut late_calls = 0;
-    for (number, &n) in orders.iter().cycle().enumerate() {
-        let plan = learner.plan(&product(n), &known).unwrap();
-        let delay_s = 0.008 * (number as f64 * 0.618).fract();
-        let sample = match plan.decision.route {
-            Route::Gpu if now_s < spinning_until_s => alone(Side::Gpu, gpu_s + delay_s),
-            Route::Gpu => alone(Side::Gpu, gpu_s),
-            Route::Cpu(_) => alone(Side::Cpu, cpu_s),
-        };
-        now_s += sample.seconds;
-        if sample.side == Side::Cpu {
-            spinning_until_s = now_s + 0.13;
-        }
-        learner.observe(&product(n), &plan, &sample, &mut known);
-        late_calls += u32::from(now_s > seconds / 2.0);
-        if now_s > seconds {
-            break;
-        }
-    }
-    seconds / 2.0 / f64::from(late_calls) / cpu_s.min(gpu_s)
-}
-
-#[test]
-fn the_librarys_spinning_threads_do_not_trap_a_loop_on_the_cpu() {
-    for times in [(0.009, 0.003), (0.004, 0.008)] {
-        for error in [(1.0, 1.0), (0.1, 1.0), (10.0, 1.0), (1.0, 0.1), (1.0, 10.0)] {
-            let wrong = learner(times.0 * error.0, times.1 * error.1);
-            let pace = pace_beside_spinning(wrong, &[1000], times, 50.0);
-            assert!(pace < 1.02, "{times:?} {error:?}: {pace}");
-        }
-    }
-}
-
-#[test]
-fn checking_the_cpu_for_one_size_does_not_drive_another_from_the_gpu() {
-    let times = (0.0046, 0.001);
-    let pace = pace_beside_spinning(learner(times.0, times.1), &[1000, 1030], times, 100.0);
-    assert!(pace < 1.02, "{pace}");
-}
-
-#[test]
-fn a_hiccup_does_not_drive_short_calls_from_the_gpu_but_a_lasting_slowness_does() {
-    for (slow_calls, side) in [(12, Side::Gpu), (40, Side::Cpu)] {
-        let (mut learner, mut known) = (learner(0.005, 0.001), Corrections::default());
-        let times = [(0.001, 1500), (0.01, slow_calls), (0.001, 10)];
-        let mut last = Side::Cpu;
-        for gpu_s in times.into_iter().flat_map(|(it, count)| vec![it; count]) {
-            let plan = learner.plan(&product(1000), &known).unwrap();
-            let sample = match plan.decision.route {
-                Route::Gpu => alone(Side::Gpu, gpu_s),
-                Route::Cpu(_) => alone(Side::Cpu, 0.005),
-            };
-            learner.observe(&product(1000), &plan, &sample, &mut known);
-            last = sample.side;
-        }
-        assert_eq!(last, side);
-    }
 }
