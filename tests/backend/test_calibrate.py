@@ -3,13 +3,13 @@
 import json
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from inject.helpers import library
 from support import LIB_DIR, assert_problem, binary, read_until, run
+from tracer.helpers import eventually
 
 OPENBLAS = LIB_DIR / "libopenblas.so.0"
 
@@ -23,16 +23,30 @@ def timed_curves(path):
     return [c for c in curves if c["points"] and {"cpu_s", "gpu_s"} <= c["points"][0].keys()]
 
 
+def gpu_times(path):
+    curves = json.loads(path.read_text())["curves"]
+    points = [(c, point) for c in curves for point in c["points"] if "gpu_s" in point]
+    return {(c["routine"], c["vectors"], point["n"], point["gpu_s"]) for c, point in points}
+
+
+def await_draft(child, home):
+    draft = home / "profile.json.partial"
+    eventually(lambda: draft.exists() or child.poll() is not None)
+    assert child.poll() is None, child.stderr.read()
+    return draft
+
+
 def test_it_survives_being_killed_and_then_covers_every_routine(double, children, home):
-    profile, draft = home / "profile.json", home / "profile.json.partial"
-    first = children.start(*calibrate("--blas", OPENBLAS), env=double.env)
-    while not (draft.exists() and timed_curves(draft)):
-        assert first.poll() is None, first.stderr.read()
-        time.sleep(0.02)
+    profile = home / "profile.json"
+    # It never gets past this routine, so the kill finds it unfinished on a machine of any speed.
+    stuck = double.env | {"GPU_OFFLOAD_DOUBLE_SLOW": "cublasZher2k_v2:600000"}
+    first = children.start(*calibrate("--blas", OPENBLAS), env=stuck)
+    draft = await_draft(first, home)
     first.send_signal(signal.SIGKILL)
     first.wait()
     assert not profile.exists()
-    kept = timed_curves(draft)[0]
+    kept = gpu_times(draft)
+    assert kept
 
     said = run(*calibrate("--blas", OPENBLAS), env=double.env).stderr
     assert "going on from" in said
@@ -40,7 +54,7 @@ def test_it_survives_being_killed_and_then_covers_every_routine(double, children
     assert not draft.exists()
     curves = timed_curves(profile)
     assert len(curves) == len(json.loads(profile.read_text())["curves"]) == 178
-    assert kept["points"][0] in [c["points"][0] for c in curves if c["routine"] == kept["routine"]]
+    assert kept <= gpu_times(profile)
     assert "Test double" in run(binary("gpu-offload"), "status").stdout
 
 
@@ -63,9 +77,7 @@ def test_it_says_so_if_the_gpu_is_never_free(watched, home, state):
 def test_it_waits_out_a_load_that_comes_midway(watched, children, home):
     Path("gpus").write_text("0 70 0 0")
     child = children.start(*calibrate("--blas", OPENBLAS), env=watched)
-    while not (home / "profile.json.partial").exists():
-        assert child.poll() is None, child.stderr.read()
-        time.sleep(0.005)
+    await_draft(child, home)
     Path("gpus").write_text("95 70 0 1")
     read_until(child.stderr, "waiting for the GPU")
     Path("gpus").write_text("0 70 0 0")
