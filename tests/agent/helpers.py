@@ -6,9 +6,9 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from support import Children, compile_program, read_until
+from support import Children, compile_program, eventually, read_until
 from support.processes import Argument, Changes
-from tracer.helpers import Rows, Trace, eventually, toy_blas, tracer
+from tracer.helpers import Rows, Trace, toy_blas, tracer
 
 Settings = dict[str, Any]
 

@@ -13,13 +13,12 @@ from pathlib import Path
 import pytest
 
 from agent.helpers import Agent, linked_program, rows, stored, write_config
-from support import assert_problem, binary, require_tool, run
+from support import assert_problem, binary, eventually, require_tool, run
 from support.s3 import S3Server
 from tracer.helpers import (
     NOBODY,
     Puppet,
     Trace,
-    eventually,
     has_breakpoints,
     inside,
     toy_blas,

@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from agent.helpers import Agent, linked_program, rows, stored
-from support import read_until, run
+from support import eventually, read_until, run
 from tracer.helpers import (
     NOBODY,
     Puppet,
     Trace,
-    eventually,
     has_breakpoints,
     inside,
     puppet_program,

@@ -12,12 +12,11 @@ from pathlib import Path
 import pytest
 
 from agent.helpers import Agent, linked_program, rows, stored
-from support import compile_program, run
+from support import compile_program, eventually, run
 from tracer.helpers import (
     NOBODY,
     Puppet,
     Trace,
-    eventually,
     has_breakpoints,
     inside,
     puppet_program,

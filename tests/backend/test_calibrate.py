@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from inject.helpers import library
-from support import LIB_DIR, assert_problem, binary, read_until, run
-from tracer.helpers import eventually
+from support import LIB_DIR, assert_problem, binary, eventually, read_until, run
 
 OPENBLAS = LIB_DIR / "libopenblas.so.0"
 

@@ -13,7 +13,7 @@ from support.machine import (
     require_tool,
     unavailable,
 )
-from support.processes import Children, assert_problem, read_until, run
+from support.processes import Children, assert_problem, eventually, read_until, run
 
 __all__ = [
     "LIB_DIR",
@@ -24,6 +24,7 @@ __all__ = [
     "binary",
     "compile_program",
     "environment",
+    "eventually",
     "has_gpu",
     "lapack_tests",
     "read_until",

@@ -7,12 +7,13 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 Argument = str | Path | int | float
 Changes = Mapping[str, Argument | None]
+T = TypeVar("T")
 
 
 def _environment(changes: Changes | None) -> dict[str, str]:
@@ -69,6 +70,15 @@ def run(
         line = shlex.join(map(str, command))
         raise AssertionError(f"{line} exited with {child.returncode}\n{stdout}\n{stderr}")
     return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
+
+
+def eventually(condition: Callable[[], T], timeout: float = 90) -> T:
+    """Wait until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
 
 
 def read_until(stream: IO[str] | None, prefix: str, timeout: float = 60) -> str:

@@ -5,22 +5,20 @@ import json
 import secrets
 import signal
 import subprocess
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow.parquet
 
-from support import Children, binary, compile_program, read_until, run, unavailable
+from support import Children, binary, compile_program, eventually, read_until, run, unavailable
 from support.processes import Argument
 
 SOURCES = Path(__file__).parent / "programs"
 EXACT = ("--max-overhead", "off")
 NOBODY = 65534
 SUDO = {"SUDO_UID": NOBODY, "SUDO_GID": NOBODY}
-T = TypeVar("T")
 
 
 def tracer() -> Path:
@@ -33,15 +31,6 @@ def toy_blas() -> Path:
 
 def puppet_program() -> Path:
     return compile_program(SOURCES / "puppet.c", "-pthread", "-ldl")
-
-
-def eventually(condition: Callable[[], T], timeout: float = 90) -> T:
-    """Wait until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
 
 
 @contextlib.contextmanager
