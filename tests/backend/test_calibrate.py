@@ -17,14 +17,17 @@ def calibrate(*flags):
     return [binary("gpu-offload-inject"), "calibrate", "--seconds", "1", *flags]
 
 
+def all_curves(path):
+    return json.loads(path.read_text())["curves"]
+
+
 def timed_curves(path):
-    curves = json.loads(path.read_text())["curves"]
+    curves = all_curves(path)
     return [c for c in curves if c["points"] and {"cpu_s", "gpu_s"} <= c["points"][0].keys()]
 
 
 def gpu_times(path):
-    curves = json.loads(path.read_text())["curves"]
-    points = [(c, point) for c in curves for point in c["points"] if "gpu_s" in point]
+    points = [(c, point) for c in all_curves(path) for point in c["points"] if "gpu_s" in point]
     return {(c["routine"], c["vectors"], point["n"], point["gpu_s"]) for c, point in points}
 
 
@@ -46,14 +49,21 @@ def test_it_survives_being_killed_and_then_covers_every_routine(double, children
     assert not profile.exists()
     kept = gpu_times(draft)
     assert kept
+    # So early a draft may hold no CPU time, so it is given one.
+    content = json.loads(draft.read_text())
+    begun = next(c for c in content["curves"] if c["points"])
+    begun["points"][0].setdefault("cpu_s", 0.000125)
+    draft.write_text(json.dumps(content))
 
     said = run(*calibrate("--blas", OPENBLAS), env=double.env).stderr
     assert "going on from" in said
     assert "no timings" not in said
     assert not draft.exists()
     curves = timed_curves(profile)
-    assert len(curves) == len(json.loads(profile.read_text())["curves"]) == 178
+    assert len(curves) == len(all_curves(profile)) == 178
     assert kept <= gpu_times(profile)
+    resumed = [c["points"][0] for c in curves if c["routine"] == begun["routine"]]
+    assert begun["points"][0] in resumed
     assert "Test double" in run(binary("gpu-offload"), "status").stdout
 
 
