@@ -6,12 +6,12 @@ import itertools
 import os
 import pickle
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from backend.judge import identical
 from backend.replay import freeze, made, thaw
+from support import eventually
 from support.fortran import Call
 
 ONCE, OUT_OF_MEMORY, STICKY = range(3)
@@ -85,10 +85,7 @@ def idle(calls: list[bytes]) -> None:
     for _ in range(2):
         made(calls[0])
         assert double().gpu_offload_double_allocated() > 0
-        deadline = time.monotonic() + 60
-        while double().gpu_offload_double_allocated() > 0:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        eventually(lambda: double().gpu_offload_double_allocated() == 0, timeout=60)
 
 
 def reset(calls: list[bytes]) -> None:
