@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from backend.judge import identical
 from backend.replay import freeze, made, thaw
@@ -15,6 +16,17 @@ from support import eventually
 from support.fortran import Call
 
 ONCE, OUT_OF_MEMORY, STICKY = range(3)
+
+
+class Case(NamedTuple):
+    """A frozen call, and what it gives with no shim.
+
+    Failing the first CUDA call is no way to get that: the failure can fall to a copy thread that is
+    still starting, and the call then runs on the GPU.
+    """
+
+    given: bytes
+    plain: bytes
 
 
 @functools.cache
@@ -50,50 +62,51 @@ def in_child(step: int, kind: int, frozen: bytes) -> tuple[Call, bool]:
 def sweep(
     attempt: Callable[[int, int, bytes], tuple[Call, bool]],
     kind: int,
-    frozen: bytes,
+    case: Case,
     every: int = 1,
 ) -> None:
     """Whichever CUDA call fails, the result is the CPU's or the GPU's, bit for bit."""
-    on_gpu, _ = attempt(10**9, ONCE, frozen)
-    on_cpu, _ = attempt(1, ONCE, frozen)
+    on_gpu, _ = attempt(10**9, ONCE, case.given)
+    on_cpu = thaw(case.plain)
     step, reached = 0, True
     while reached:
         step += every
-        result, reached = attempt(step, kind, frozen)
+        result, reached = attempt(step, kind, case.given)
         assert identical(result, on_cpu) or identical(result, on_gpu), f"{result} at step {step}"
     assert step > 10
 
 
-def passing_failures(calls: list[bytes]) -> None:
-    for frozen, kind in itertools.product(calls, (ONCE, OUT_OF_MEMORY)):
-        sweep(failing_at, kind, frozen)
+def passing_failures(cases: list[Case]) -> None:
+    for case, kind in itertools.product(cases, (ONCE, OUT_OF_MEMORY)):
+        sweep(failing_at, kind, case)
 
 
-def some_passing_failures(calls: list[bytes]) -> None:
+def some_passing_failures(cases: list[Case]) -> None:
     """For calls that are too large to fail at every step."""
-    for frozen in calls:
-        sweep(failing_at, ONCE, frozen, every=7)
+    for case in cases:
+        sweep(failing_at, ONCE, case, every=7)
 
 
-def sticky_failures(calls: list[bytes]) -> None:
-    for frozen in calls:
-        sweep(in_child, STICKY, frozen)
+def sticky_failures(cases: list[Case]) -> None:
+    for case in cases:
+        sweep(in_child, STICKY, case)
 
 
-def idle(calls: list[bytes]) -> None:
+def idle(cases: list[Case]) -> None:
     """Device memory is kept between calls, and given back when they stop."""
     for _ in range(2):
-        made(calls[0])
+        made(cases[0].given)
         assert double().gpu_offload_double_allocated() > 0
         eventually(lambda: double().gpu_offload_double_allocated() == 0, timeout=60)
 
 
-def reset(calls: list[bytes]) -> None:
+def reset(cases: list[Case]) -> None:
     """The host resets the device between two calls."""
-    made(calls[0])
+    made(cases[0].given)
     double().gpu_offload_double_reset()
-    made(calls[0])
+    made(cases[0].given)
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](pickle.loads(Path(sys.argv[2]).read_bytes()))
+    pairs = pickle.loads(Path(sys.argv[2]).read_bytes())
+    globals()[sys.argv[1]]([Case(*pair) for pair in pairs])

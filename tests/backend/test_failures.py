@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from backend.cases import Cases
-from backend.replay import freeze
+from backend.replay import freeze, made
 
 
 def scenario(double, name, calls, flags=()):
-    Path("calls").write_bytes(pickle.dumps([freeze(call) for call in calls]))
+    pairs = [(given, freeze(made(given))) for given in map(freeze, calls)]
+    Path("calls").write_bytes(pickle.dumps(pairs))
     return double.run("-m", "backend.lifetime", name, "calls", flags=flags)
 
 
