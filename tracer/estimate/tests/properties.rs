@@ -1,5 +1,7 @@
 //! What holds for the estimate of any trace.
 
+use std::collections::BTreeMap;
+
 use gpu_offload_common::policy::{Level, Route, Router};
 use gpu_offload_common::profile::{Model, Profile, Source};
 use gpu_offload_common::{Routine, Shape};
@@ -101,6 +103,21 @@ proptest! {
         other.compare(&workload, &profile(), gpu());
         prop_assert_eq!(other.gpus[1].predicted_wall_s, other.predicted_wall_s);
         prop_assert_eq!(other.gpus[1].predicted_range, other.predicted_range);
+    }
+
+    /// Long enough for rows to be looked up in several blocks, the last of them part full.
+    #[test]
+    fn every_row_counts_under_its_own_routine(calls in prop::collection::vec(any_call(), 0..400)) {
+        let calls = Vec::from_iter(calls.into_iter().map(|call| Call { weight: 1.0, ..call }));
+        let mut expected = BTreeMap::<String, u64>::new();
+        for call in calls.iter().filter(|call| call.count > 0) {
+            *expected.entry(call.shape.routine.to_string()).or_default() += call.count;
+        }
+        let mut counted = BTreeMap::<String, u64>::new();
+        for row in estimate(&workload(vec![Process::default(); 3], 100 * SECOND, &calls)).routines {
+            *counted.entry(row.routine).or_default() += row.calls;
+        }
+        prop_assert_eq!(counted, expected);
     }
 
     /// A fork is never warmed, so it meets the router exactly as the shim's first run does.

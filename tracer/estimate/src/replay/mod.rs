@@ -121,7 +121,7 @@ impl<'a> Replay<'a> {
             (0..N).filter(takes).collect()
         });
 
-        for (row, call) in workload.calls.iter().enumerate() {
+        self.prices.for_each(&workload.calls, |row, call, offer| {
             let lane = call.thread as usize;
             let thread = &workload.threads[lane];
             let (patience_s, until_s) = if thread.works {
@@ -135,7 +135,7 @@ impl<'a> Replay<'a> {
                 let forked = workload.processes[thread.process].facts.forked;
                 let shut_out =
                     |guests: &[_], i| forked && self.forked_from_cuda(thread.process, guests, i);
-                let fate = self.prices.offer(call).map(|offer| {
+                let fate = offer.as_ref().map(|offer| {
                     let mut fate = Fate::Cpu(match shut_out(&guests, 0) {
                         true => Reason::Forked,
                         false => Reason::SmallGain,
@@ -145,11 +145,11 @@ impl<'a> Replay<'a> {
                             continue;
                         }
                         let (guest, scenario) = (&mut guests[thread.process][i], &scenarios[i]);
-                        let ready_s = guest.admit(&self.model, scenario, call, &offer, start[i]);
+                        let ready_s = guest.admit(&self.model, scenario, call, offer, start[i]);
                         let served = ready_s.and_then(|ready_s| {
                             let gpu_s = scenario.gpu_s(call, offer.gpu_s);
                             let wait_s = clock.wait_for_gpu(i, ready_s);
-                            if !scenario.may_queue(&offer, wait_s, gpu_s) {
+                            if !scenario.may_queue(offer, wait_s, gpu_s) {
                                 end[i] = ready_s + f64::from(call.seconds);
                                 return Err(Reason::Queued);
                             }
@@ -165,7 +165,7 @@ impl<'a> Replay<'a> {
                     }
                     fate
                 });
-                observe(call, fate.unwrap_or_else(|fate| fate));
+                observe(call, fate.unwrap_or_else(|&fate| fate));
             }
             if Some(row) == workload.last_rows[thread.process] {
                 for (i, guest) in guests[thread.process].iter_mut().enumerate() {
@@ -177,7 +177,7 @@ impl<'a> Replay<'a> {
                 end: call.end_s(),
             };
             clock.record(lane, traced, Span { start, end }, until_s);
-        }
+        });
 
         // Weighted rows can add up to more than the trace lasted; what they gain shrinks to fit.
         let ends_s = workload.threads.iter().map(|thread| thread.last_s);

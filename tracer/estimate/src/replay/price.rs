@@ -6,7 +6,7 @@ use gpu_offload_common::profile::Model;
 use gpu_offload_format::Cut;
 
 use super::Fate;
-use crate::workload::{Call, Workload};
+use crate::workload::{BLOCK, Call, Workload};
 
 /// By kind; `None` for those that the router would never see.
 pub(super) struct Prices(Vec<Option<Result<Price, Reason>>>);
@@ -53,6 +53,23 @@ impl Prices {
                 .then(|| Candidate::weigh(model, &kind.shape).map(price))
         });
         Self(prices.collect())
+    }
+
+    /// Hands `each` the rows with their offers, which mean nothing for rows without calls.
+    #[inline(always)]
+    pub fn for_each(
+        &self,
+        calls: &[Call],
+        mut each: impl FnMut(usize, &Call, &Result<Offer, Fate>),
+    ) {
+        let mut offers = Vec::new();
+        for (first, block) in (0..).step_by(BLOCK).zip(calls.chunks(BLOCK)) {
+            offers.clear();
+            offers.extend(block.iter().map(|call| self.offer(call)));
+            for (row, (call, offer)) in (first..).zip(block.iter().zip(&offers)) {
+                each(row, call, offer);
+            }
+        }
     }
 
     /// The offer for a row that has calls, or its fate in every scenario.

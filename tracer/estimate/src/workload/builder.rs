@@ -8,13 +8,15 @@ use gpu_offload_format::{self as format, Cut, Reader, Source, Summary};
 use rustc_hash::FxHashMap;
 
 use super::kinds::Kinds;
-use super::{Call, Cover, Kind, Process, Product, Thread, Total, Trace, Workload, threads};
+use super::{BLOCK, Call, Cover, Kind, Process, Product, Thread, Total, Trace, Workload, threads};
 
 /// Gathers traces: for each its summary, then its rows in any order.
 #[derive(Debug, Default)]
 pub struct Builder {
     workload: Workload,
     kinds: Kinds,
+    /// The kinds of the last calls, which have no number yet.
+    unnumbered: Vec<Kind>,
     origin_ns: Option<i64>,
     /// The first and last instant of each trace.
     windows: Vec<(f64, f64)>,
@@ -139,17 +141,31 @@ impl Builder {
             start_s: since(self.origin_ns.unwrap_or_default(), row.start_ns),
             seconds: (row.weighted_ns().min(u64::MAX as f64) * 1e-9) as f32,
             count: row.weighted_count().min(u64::MAX as f64) as f32,
-            kind: self.kinds.number(Kind {
-                shape,
-                reach: row.reach,
-                cut: row.cut,
-            }),
+            kind: 0,
             thread,
         });
+        self.unnumbered.push(Kind {
+            shape,
+            reach: row.reach,
+            cut: row.cut,
+        });
+        if self.unnumbered.len() == BLOCK {
+            self.number_kinds();
+        }
+    }
+
+    fn number_kinds(&mut self) {
+        let calls = &mut self.workload.calls;
+        let first = calls.len() - self.unnumbered.len();
+        for (call, kind) in calls[first..].iter_mut().zip(&self.unnumbered) {
+            call.kind = self.kinds.number(kind);
+        }
+        self.unnumbered.clear();
     }
 
     /// The workload of all the traces.
     pub fn finish(mut self) -> Workload {
+        self.number_kinds();
         self.windows.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut watched = Cover::default();
         for &(start_s, end_s) in &self.windows {

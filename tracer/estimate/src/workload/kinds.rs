@@ -22,20 +22,17 @@ pub(super) struct Kinds {
 
 impl Kinds {
     #[inline]
-    pub fn number(&mut self, mut kind: Kind) -> u32 {
-        if self.step > 0 {
-            for size in [&mut kind.shape.m, &mut kind.shape.n, &mut kind.shape.k] {
-                *size = round(*size, BITS[self.step]);
-            }
-        }
-        let known = self.numbers.get(&key(&kind)).copied();
-        known.unwrap_or_else(|| self.add(kind))
+    pub fn number(&mut self, kind: &Kind) -> u32 {
+        let key = key(kind, BITS[self.step]);
+        let known = self.numbers.get(&key).copied();
+        known.unwrap_or_else(|| self.add(*kind, key))
     }
 
     #[cold]
-    fn add(&mut self, kind: Kind) -> u32 {
+    fn add(&mut self, mut kind: Kind, key: Key) -> u32 {
         let number = self.all.len() as u32;
-        self.numbers.insert(key(&kind), number);
+        self.numbers.insert(key, number);
+        (kind.shape.m, kind.shape.n, kind.shape.k, _) = key;
         self.all.push(kind);
         if self.numbers.len() == STEP && self.step + 1 < BITS.len() {
             (self.numbers, self.step) = (FxHashMap::default(), self.step + 1);
@@ -46,10 +43,11 @@ impl Kinds {
 
 /// Whole words hash and compare several times as fast as the fields do.
 #[inline]
-fn key(&Kind { shape, reach, cut }: &Kind) -> Key {
-    let what = (shape.routine.index() as u64) << 16 | (reach as u64) << 8 | cut as u64;
+fn key(Kind { shape, reach, cut }: &Kind, bits: u32) -> Key {
+    let what = (shape.routine.index() as u64) << 16 | (*reach as u64) << 8 | *cut as u64;
     let flags = u64::from(u32::from_le_bytes(shape.flags));
-    (shape.m, shape.n, shape.k, what << 32 | flags)
+    let [m, n, k] = [shape.m, shape.n, shape.k].map(|size| round(size, bits));
+    (m, n, k, what << 32 | flags)
 }
 
 /// The number nearest to `size` that has `bits` significant bits.

@@ -14,6 +14,10 @@ pub use builder::Builder;
 /// Calls that take at least this long are large enough for a GPU to matter.
 pub(crate) const LONG_S: f64 = 1e-3;
 
+/// How many rows are looked up by kind at a time. With many kinds their tables do not stay in the
+/// cache, and only a loop that does nothing else can wait for several entries at once.
+pub(crate) const BLOCK: usize = 128;
+
 /// What programs asked of their BLAS and LAPACK, and when. Times are seconds from any origin.
 #[derive(Debug, Default)]
 pub struct Workload {

@@ -33,25 +33,31 @@ fn last_rows(workload: &Workload) -> Vec<Option<usize>> {
     rows
 }
 
-/// The stable sort is used for its speed on rows that are almost in order, as a trace's are.
+/// By start. The stable sort is the faster on rows that are almost in order, as a trace's are.
 fn sort(calls: &mut [Call]) {
-    let sort = |calls: &mut [Call]| calls.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
     let falls = calls
         .windows(2)
         .filter(|two| two[0].start_s > two[1].start_s);
     let falls = falls.count();
-    if falls == 0 {
-        return;
-    }
-    // Only very many rows in no order repay a thread, and the merge of the two halves.
     if falls > (calls.len() / 4).max(100_000) {
-        let (first, second) = calls.split_at_mut(calls.len() / 2);
-        std::thread::scope(|scope| {
-            scope.spawn(|| sort(first));
-            sort(second);
-        });
+        sort_jumbled(calls);
+    } else if falls > 0 {
+        calls.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
     }
-    sort(calls);
+}
+
+/// On two threads and in place. A call that takes no time must stay ahead of its thread's next,
+/// which starts at the same instant.
+fn sort_jumbled(calls: &mut [Call]) {
+    let order = |a: &Call, b: &Call| {
+        let by_length = || a.seconds.total_cmp(&b.seconds);
+        a.start_s.total_cmp(&b.start_s).then_with(by_length)
+    };
+    let (first, _, second) = calls.select_nth_unstable_by(calls.len() / 2, order);
+    std::thread::scope(|scope| {
+        scope.spawn(|| first.sort_unstable_by(order));
+        second.sort_unstable_by(order);
+    });
 }
 
 /// A row of many calls, or a weighted one, is not one stretch of time. Each becomes one here, by
@@ -175,5 +181,27 @@ fn mark_lifetimes(workload: &mut Workload) {
             .calls
             .extend((last_s > thread.last_s).then(|| mark(last_s)));
         (thread.first_s, thread.last_s) = (first_s, last_s);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Call, sort};
+
+    #[test]
+    fn very_many_rows_in_no_order_come_out_by_start_with_empty_calls_first() {
+        const ROWS: u32 = 400_000;
+        let call = |row: u32| Call {
+            start_s: f64::from(row / 2),
+            seconds: (row % 2) as f32,
+            count: 1.0,
+            kind: row,
+            thread: 0,
+        };
+        // A stride that shares no factor with the number of rows visits each once.
+        let rows = (0..u64::from(ROWS)).map(|step| (step * 247_213 % u64::from(ROWS)) as u32);
+        let mut calls = Vec::from_iter(rows.map(call));
+        sort(&mut calls);
+        assert!(calls.iter().map(|call| call.kind).eq(0..ROWS));
     }
 }
