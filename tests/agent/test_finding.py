@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agent.helpers import Agent, linked_program, rows, stored
-from support import eventually, read_until, run
+from support import compile_program, eventually, read_until, run
 from tracer.helpers import (
     NOBODY,
     Puppet,
@@ -29,6 +29,11 @@ def is_touched(pid):
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
     loader = next(Path(line.split()[-1]) for line in lines if "ld-linux" in line)
     return has_breakpoints(pid, toy_blas()) or has_breakpoints(pid, loader)
+
+
+def late_attachments():
+    """A busy machine can keep the agent from a waiting thread for too long, and that causes some."""
+    return sum(Trace(path=path).lost.get("late_attachments", 0) for path in stored())
 
 
 def test_rows_say_whose_process_it_is(group, children, tmp_path):
@@ -66,9 +71,8 @@ def test_every_call_of_processes_that_live_for_milliseconds(group, children):
     run(*inside(group), "bash", "-c", loop)
     agent.stop()
     found = rows()
-    late = sum(Trace(path=path).lost.get("late_attachments", 0) for path in stored())
+    late = late_attachments()
     counts = found.counts("m")
-    # A busy machine can keep the agent from a waiting thread for too long.
     assert counts == {2: 80, 3: 120, 4: 160} or sum(counts.values()) >= 360 - 4 * max(late, 2)
     assert len(found.counts("process_id")) >= 115
 
@@ -87,11 +91,35 @@ def test_numpy_has_the_routines_that_it_imports_probed(group, children):
     script = "import numpy as np; a = np.eye(150); a @ a; np.linalg.solve(a, a); np.linalg.eigh(a)"
     Path("job.py").write_text(script)
     agent = Agent(children, group)
-    run(*inside(group), sys.executable, "job.py")
+    # So many that the agent begins to save on pauses.
+    runs = 8
+    for _ in range(runs):
+        run(*inside(group), sys.executable, "job.py")
     agent.stop()
-    assert rows().counts("script", "routine", "n", "reach", depth=0) == {
-        ("job.py", routine, 150, "preload"): 1 for routine in ("dgemm", "dgesv", "dsyevd")
+    counts = rows().counts("script", "routine", "n", "reach", depth=0)
+    assert set(counts) == {
+        ("job.py", name, 150, "preload") for name in ("dgemm", "dgesv", "dsyevd")
     }
+    late = late_attachments()
+    assert late <= 2
+    assert all(runs - late <= count <= runs for count in counts.values())
+
+
+def test_a_routine_that_is_imported_without_a_pause_counts_as_probed_late(group, children):
+    def importer(symbol):
+        source = Path(f"{symbol}.c").resolve()
+        source.write_text(f"void {symbol}(void); void uses_{symbol}(void) {{ {symbol}(); }}")
+        return compile_program(source, "-shared", "-fPIC", str(toy_blas()))
+
+    puppet = Puppet(children, *inside(group), library=False)
+    puppet.do(f"load {importer('dgemm_')}")
+    agent = Agent(children, group, {"pause": False})
+    puppet.do(f"load {importer('dpotri_')}")
+    agent.await_metric('lost_events_total{cause="late_attachments"}')
+    puppet.do("potri 5")
+    agent.stop()
+    assert rows().counts("routine") == {"dpotri": 1}
+    assert late_attachments() == 1
 
 
 def test_a_routine_that_is_looked_up_by_name_is_probed_once_it_takes_time(group, children):

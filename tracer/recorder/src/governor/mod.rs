@@ -124,11 +124,12 @@ impl Governor {
         probes.add(file, image, wanted)
     }
 
-    /// Probes more routines of the file numbered `number`. Gives how many the kernel refused.
-    pub fn widen(&self, slot: u16, number: usize, wanted: Wanted) -> u64 {
+    /// Probes more routines of the file numbered `number`. If any more are wanted, gives how many
+    /// the kernel refused.
+    pub fn widen(&self, slot: u16, number: usize, wanted: Wanted) -> Option<u64> {
         let state = &mut *self.visit().state;
-        let process = state.processes.get_mut(&slot);
-        process.map_or(0, |(probes, _)| probes.widen(number, wanted))
+        let (probes, _) = state.processes.get_mut(&slot)?;
+        probes.widen(number, wanted)
     }
 
     /// Takes the probes off the file numbered `number`, or puts them back.

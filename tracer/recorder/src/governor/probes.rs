@@ -211,11 +211,10 @@ impl Probes {
         result
     }
 
-    /// Probes those dormant functions of a file that are now wanted. Gives how many the kernel refused.
-    pub fn widen(&mut self, number: usize, wanted: Wanted) -> u64 {
-        let Some(ProbedFile { image, states, .. }) = self.files.get_mut(number) else {
-            return 0;
-        };
+    /// Probes those dormant functions of a file that are now wanted. If there are any, gives how
+    /// many the kernel refused.
+    pub fn widen(&mut self, number: usize, wanted: Wanted) -> Option<u64> {
+        let ProbedFile { image, states, .. } = self.files.get_mut(number)?;
         let mut any = false;
         for (function, state) in image.functions.iter().zip(states) {
             if *state == State::Dormant {
@@ -224,9 +223,7 @@ impl Probes {
             }
         }
         // This fails only if the process has ended.
-        any.then(|| self.link_new(number).ok())
-            .flatten()
-            .unwrap_or(0)
+        any.then(|| self.link_new(number).unwrap_or(0))
     }
 
     /// Probes cold functions that have not all been tried yet, and gives how many were refused.

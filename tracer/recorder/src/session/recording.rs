@@ -20,6 +20,9 @@ const EPOCH_GRACE_NS: u64 = 200 * MILLISECOND;
 /// Once this much of the allowance for pauses is spent, a library with less than this many pages of
 /// code is probed without one, unless a known BLAS is as small. Python loads hundreds of those.
 const THRIFT: (u64, u64) = (25 * MILLISECOND, 64);
+/// The same size where imports decide what is probed. The module through which NumPy calls LAPACK
+/// has 36 pages.
+const IMPORTER_PAGES: u64 = 32;
 
 /// How long a thread waits to be paused, under a limit and without one.
 const PATIENCE_NS: [u64; 2] = [20 * MILLISECOND, 200 * MILLISECOND];
@@ -101,7 +104,11 @@ impl Recording {
             .as_ref()
             .is_some_and(|pauses| pauses.left_ns < THRIFT.0 as f64);
         let globals = self.roster.kernel.globals;
-        let large_pages = THRIFT.1.min(self.roster.least_blas_pages);
+        let large_pages = match self.roster.tuning.imports_first {
+            true => IMPORTER_PAGES,
+            false => THRIFT.1,
+        };
+        let large_pages = large_pages.min(self.roster.least_blas_pages);
         globals
             .pause_pages
             .set(if thrifty { large_pages } else { 1 });

@@ -96,7 +96,10 @@ impl Roster {
             }
         }
         if let Some(slot) = member.slot.filter(|_| !new.is_empty()) {
-            self.widen(slot, wanted.as_ref());
+            let widened = self.widen(slot, wanted.as_ref());
+            if !in_time() {
+                self.ledger.writer.summary.lost.late_attachments += widened;
+            }
         }
         if let Some(slot) = member.slot
             && let Some(account) = self.ledger.accounts.get_mut(&slot)
@@ -141,15 +144,20 @@ impl Roster {
         by_import.then(|| imports.copied().collect())
     }
 
-    /// Probes those of the `wanted` routines that are not probed yet.
-    pub(super) fn widen(&mut self, slot: u16, wanted: Wanted) {
+    /// Probes those of the `wanted` routines that are not probed yet. Gives how many libraries had any.
+    pub(super) fn widen(&mut self, slot: u16, wanted: Wanted) -> u64 {
         let Some(account) = self.ledger.accounts.get_mut(&slot) else {
-            return;
+            return 0;
         };
         account.probed_whole = wanted.is_none();
+        let mut widened = 0;
         for number in 0..account.space.attachments.len() {
-            self.files.skipped_functions += self.governor.widen(slot, number, wanted);
+            if let Some(refused) = self.governor.widen(slot, number, wanted) {
+                self.files.skipped_functions += refused;
+                widened += 1;
+            }
         }
+        widened
     }
 
     /// Gives whether the file is a dynamic loader.
