@@ -32,7 +32,7 @@ def is_touched(pid):
 
 
 def late_attachments():
-    """A busy machine can keep the agent from a waiting thread for too long, and that causes some."""
+    """A busy machine can keep the agent from a waiting thread for too long, which causes some."""
     return sum(Trace(path=path).lost.get("late_attachments", 0) for path in stored())
 
 
