@@ -17,12 +17,13 @@ use crate::target::process;
 
 /// How long after an epoch's end the kernel may still be adding to its sums.
 const EPOCH_GRACE_NS: u64 = 200 * MILLISECOND;
-/// Once this much of the allowance for pauses is spent, a library with less than this many pages of
-/// code is probed without one, unless a known BLAS is as small. Python loads hundreds of those.
-const THRIFT: (u64, u64) = (25 * MILLISECOND, 64);
-/// The same size where imports decide what is probed. The module through which NumPy calls LAPACK
-/// has 36 pages.
-const IMPORTER_PAGES: u64 = 32;
+/// Once this much of the allowance for pauses is spent, only large libraries get one. Python loads
+/// hundreds of small ones.
+const THRIFT_NS: u64 = 25 * MILLISECOND;
+/// A library is large from this many pages of code, or from those of the smallest known BLAS.
+const LARGE_PAGES: u64 = 64;
+/// The same where imports decide what is probed. The module through which NumPy calls LAPACK has 36.
+const LARGE_IMPORTER_PAGES: u64 = 32;
 
 /// How long a thread waits to be paused, under a limit and without one.
 const PATIENCE_NS: [u64; 2] = [20 * MILLISECOND, 200 * MILLISECOND];
@@ -98,15 +99,15 @@ impl Recording {
         let thrifty = self
             .pauses
             .as_ref()
-            .is_some_and(|pauses| pauses.capacity_ns - pauses.left_ns > THRIFT.0 as f64);
+            .is_some_and(|pauses| pauses.capacity_ns - pauses.left_ns > THRIFT_NS as f64);
         self.roster.swamped = self
             .pauses
             .as_ref()
-            .is_some_and(|pauses| pauses.left_ns < THRIFT.0 as f64);
+            .is_some_and(|pauses| pauses.left_ns < THRIFT_NS as f64);
         let globals = self.roster.kernel.globals;
         let large_pages = match self.roster.tuning.imports_first {
-            true => IMPORTER_PAGES,
-            false => THRIFT.1,
+            true => LARGE_IMPORTER_PAGES,
+            false => LARGE_PAGES,
         };
         let large_pages = large_pages.min(self.roster.least_blas_pages);
         globals
