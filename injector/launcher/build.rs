@@ -15,7 +15,7 @@ const SOURCES: [&str; 10] = [
     "Cargo.toml",
     "common",
     "injector/call",
-    "injector/cuda",
+    "injector/engine",
     "injector/kernels",
     "injector/nvml",
     "injector/shim",
