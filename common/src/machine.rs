@@ -74,7 +74,7 @@ pub fn threads_of(blas: &str) -> Option<u32> {
 }
 
 /// Whether CUDA is told to number GPUs by PCI address, and not faster models first.
-pub fn numbers_gpus_by_address() -> bool {
+fn numbers_gpus_by_address() -> bool {
     env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID")
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::process::ExitCode;
 
 /// What went wrong and what to do about it, a line each.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Problem {
     /// What went wrong.
     pub cause: String,

@@ -1,23 +1,26 @@
-//! Builds the shim and the CUDA back end, which the launcher embeds.
+//! Builds the shim and the server, which the launcher embeds.
 //!
-//! Stable cargo cannot depend on another package's `cdylib`, so a nested cargo builds them.
+//! Stable cargo cannot depend on another package's `cdylib` or program, so a nested cargo builds them.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PACKAGES: [&str; 2] = ["gpu-offload-shim", "gpu-offload-cuda"];
+const PACKAGES: [&str; 2] = ["gpu-offload-shim", "gpu-offload-server"];
+const FILES: [&str; 2] = ["libgpu_offload_shim.so", "gpu-offload-server"];
 
-/// What the two libraries are built from, relative to the workspace.
-const SOURCES: [&str; 10] = [
+/// What the two are built from, relative to the workspace.
+const SOURCES: [&str; 12] = [
     "Cargo.lock",
     "Cargo.toml",
     "common",
     "injector/call",
+    "injector/client",
     "injector/engine",
     "injector/kernels",
     "injector/nvml",
+    "injector/server",
     "injector/shim",
     "injector/protocol",
     "injector/verify",
@@ -27,7 +30,7 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
-/// Builds the libraries and returns the folder that holds them.
+/// Builds them and returns the folder that holds them.
 fn build(workspace: &Path, out: &Path) -> PathBuf {
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE-HASH/out. The outer cargo has locked TARGET/PROFILE.
     let target_dir = out.ancestors().nth(4).unwrap_or(out).join("guests");
@@ -57,14 +60,13 @@ fn main() {
     }
     println!("cargo::rerun-if-env-changed=RUSTC_WORKSPACE_WRAPPER");
 
-    // Clippy links nothing, so it need not wait for the libraries.
+    // Clippy links nothing, so it need not wait for them.
     let linting = env::var("RUSTC_WORKSPACE_WRAPPER").is_ok_and(|tool| tool.contains("clippy"));
     let built = (!linting).then(|| build(&workspace, &out));
     let mut hasher = DefaultHasher::new();
-    for package in PACKAGES {
-        let name = format!("lib{}.so", package.replace('-', "_"));
+    for name in FILES {
         let bytes = built.as_ref().map_or_else(Vec::new, |folder| {
-            fs::read(folder.join(&name)).expect("the library was built")
+            fs::read(folder.join(name)).expect("it was built")
         });
         hasher.write(&bytes);
         fs::write(out.join(name), bytes).expect("OUT_DIR is writable");

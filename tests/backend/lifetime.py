@@ -12,15 +12,14 @@ from typing import NamedTuple
 from backend.judge import identical
 from backend.replay import freeze, made, thaw
 from support import eventually
-from support.fake_cuda import ONCE, OUT_OF_MEMORY, STICKY, Control
+from support.fake_cuda import KILL, ONCE, OUT_OF_MEMORY, STICKY, Control
 from support.fortran import Call
 
 
 class Case(NamedTuple):
     """A frozen call, and what it gives with no shim.
 
-    Failing the first CUDA call is no way to get that: the failure can fall to a copy thread that is
-    still starting, and the call then runs on the GPU.
+    Failing the first CUDA call is no way to get that: the call may still run on the GPU.
     """
 
     given: bytes
@@ -40,7 +39,7 @@ def failing_at(step: int, kind: int, frozen: bytes) -> tuple[Call, bool]:
 
 
 def in_child(step: int, kind: int, frozen: bytes) -> tuple[Call, bool]:
-    """The same in a process of its own, which starts the GPU and may lose it."""
+    """The same in a process of its own, which remembers no earlier failure to start."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -89,19 +88,19 @@ def sticky_failures(cases: list[Case]) -> None:
         sweep(in_child, STICKY, case)
 
 
+def killed_servers(cases: list[Case]) -> None:
+    """Each call after the first has to find a new server."""
+    for case in cases:
+        sweep(failing_at, KILL, case)
+
+
 def idle(cases: list[Case]) -> None:
-    """Device memory is kept between calls, and given back when they stop."""
+    """Device and pinned memory are kept between calls, and given back when they stop."""
     for _ in range(2):
         made(cases[0].given)
         assert control().allocated > 0
-        eventually(lambda: control().allocated == 0, timeout=60)
-
-
-def reset(cases: list[Case]) -> None:
-    """The host resets the device between two calls."""
-    made(cases[0].given)
-    control().resets += 1
-    made(cases[0].given)
+        assert control().pinned > 0
+        eventually(lambda: control().allocated == control().pinned == 0, timeout=60)
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def test_it_measures_the_library_that_a_process_uses(fake_cuda, children, home):
     profile = json.loads(Path("theirs.json").read_text())
     wheel = run(sys.executable, "-c", "import numpy; numpy.show_config()").stdout
     assert profile["name"] == "theirs"
-    assert 0 < profile["exit_s"] < profile["startup_s"]
+    assert 0 == profile["exit_s"] < profile["startup_s"]
     assert profile["machine"]["blas"].split(",")[0] in wheel
     assert not (home / "profile.json").exists()
 

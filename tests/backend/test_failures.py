@@ -69,12 +69,13 @@ def test_a_failure_between_tiles(fake_cuda):
     assert scenario(fake_cuda, "passing_failures", [trsm], flags)["gpu_error"] > 20
 
 
-def test_an_idle_process_gives_device_memory_back(fake_cuda):
+def test_the_server_is_killed_at_every_step(fake_cuda):
+    small, large = by_name(Cases("d", 12).everything()), by_name(Cases("d", 280).level3())
+    calls = [small["dgesv"], small["dgeqp3"], large["dgemm"]]
+    counts = scenario(fake_cuda, "killed_servers", calls)
+    assert counts["server_lost"] > 100
+    assert counts["gpu"] > 3
+
+
+def test_an_idle_server_gives_memory_back(fake_cuda):
     assert scenario(fake_cuda, "idle", [next(Cases("d", 50).level3())]) == {"gpu": 2}
-
-
-def test_the_host_resets_the_device(fake_cuda):
-    assert scenario(fake_cuda, "reset", [next(Cases("d", 50).level3())]) == {
-        "gpu": 1,
-        "gpu_error": 1,
-    }

@@ -77,19 +77,7 @@ def test_openblas_spins_less_only_after_a_yes_and_unless_the_user_has_chosen(gpu
 
 
 @pytest.mark.usefixtures("paying")
-def test_calls_wait_for_the_warm_up_of_a_routine_that_works_partly_on_the_cpu(gpu, home):
-    command = ["sh", "-c", f"exec {products()} $STEPS"]
-    inject(*command, env=gpu | {"STEPS": "200"})
-    path, verdict = stored(home)
-    verdict["kernels"] = [{"routine": f"{it}geev", "vectors": True} for it in "sdcz"]
-    path.write_text(json.dumps(verdict))
-    outcome = inject(*command, env=gpu | {"STEPS": "await 200x60"})
-    assert "gpu_busy" not in outcome.reasons("dgemm")
-    assert outcome.on_gpu("dgemm") > 0
-
-
-@pytest.mark.usefixtures("paying")
-def test_that_wait_ends_if_the_warm_up_does_not(fake_cuda, home, control, children):
+def test_a_call_does_not_wait_for_other_kernels_to_load(fake_cuda, home, control, children):
     command = [binary("gpu-offload-inject"), "run", products(), "pause", "200", "pause"]
     run(*command, env=fake_cuda)
     path, verdict = stored(home)
@@ -100,29 +88,28 @@ def test_that_wait_ends_if_the_warm_up_does_not(fake_cuda, home, control, childr
     for _ in range(2):
         read_until(child.stdout, "paused")
     control.is_released = 1
-    assert "1 on the CPU (the GPU is busy" in child.communicate("\n", timeout=60)[1]
+    assert "1 call ran on the GPU" in child.communicate("\n", timeout=60)[1]
 
 
-@pytest.mark.parametrize(("processes", "on_gpu"), [(1, 1), (8, 0)])
-def test_a_call_does_not_wait_for_a_start_that_other_processes_prolong(
-    fake_cuda, home, processes, on_gpu
+def test_a_call_does_not_wait_for_a_start_that_takes_longer_than_it_gains(
+    fake_cuda, home, control, children
 ):
-    write_profile(home, cpu_s=3, gpu_s=0.001, startup_s=2)
-    command = ["sh", "-c", f"for _ in $(seq $N); do sleep 1 | {products()} pause 200 & done; wait"]
-    inject(*command, env=fake_cuda | {"N": "1"})
-    slowly = {"N": str(processes), "GPU_OFFLOAD_FAKE_SLOW": "cuInit:4000"}
-    outcome = inject(*command, env=fake_cuda | slowly)
-    assert outcome.on_gpu("dgemm") == on_gpu
-    assert outcome.reasons("dgemm").get("start_up", 0) == processes - on_gpu
+    write_profile(home, cpu_s=300, gpu_s=1, startup_s=500)
+    script = f"{products()} 400 & read line; {products()} 200; echo done; wait"
+    env = fake_cuda | {"GPU_OFFLOAD_FAKE_HOLD": "cuInit"}
+    child = children.start(binary("gpu-offload-inject"), "run", "sh", "-c", script, env=env)
+    eventually(lambda: control.held)
+    print(file=child.stdin, flush=True)
+    read_until(child.stdout, "done")
+    control.is_released = 1
+    said = child.communicate(timeout=60)[1]
+    assert re.search(r"1 on the GPU .* 1 on the CPU \(GPU start-up", said)
 
 
-@pytest.mark.parametrize(("processes", "pays"), [(1, True), (8, False)])
-def test_a_gain_must_repay_the_start_of_all_that_start_together(fake_cuda, home, processes, pays):
-    write_profile(home, cpu_s=3, gpu_s=0.001, startup_s=2)
-    # Some stay on the CPU, and must find that as slow as the profile says.
-    program = slow(3)
-    inject("sh", "-c", f"{program} 200 & " * processes + "wait", env=fake_cuda)
-    assert stored(home)[1]["pays"] is pays
+def test_one_process_pays_for_the_start_and_later_ones_do_not(fake_cuda, home):
+    write_profile(home, cpu_s=300, gpu_s=1, startup_s=500)
+    script = "; ".join(f"{products()} {order}" for order in (400, 200, 200))
+    assert inject("sh", "-c", script, env=fake_cuda).on_gpu("dgemm") == 3
 
 
 def test_the_gpu_starts_only_once_the_saving_exceeds_the_start_up(gpu, home, clock):
@@ -175,39 +162,11 @@ def test_a_failed_run_leaves_a_stored_yes_alone(gpu, home):
 
 
 @pytest.mark.usefixtures("paying")
-def test_a_program_whose_forks_do_the_work_is_not_warmed(gpu, home):
-    assert inject(products(), "fork", "200", env=gpu).on_gpu("dgemm") == 2
-    assert stored(home)[1]["warm"] == []
-
-
-@pytest.mark.usefixtures("paying")
-def test_a_warmed_program_that_shuts_its_forks_out_is_not_warmed_again(gpu, home, clock):
-    command = ["sh", "-c", f"exec {slow(10)} $STEPS"]
-
-    def following(steps):
-        return inject(*command, env=gpu | clock.env | {"STEPS": steps})
-
-    following("200")
+def test_a_program_whose_forks_do_the_work_starts_the_server_for_them(gpu, home):
+    command = ["sh", "-c", f"exec {products()} $STEPS"]
+    inject(*command, env=gpu | {"STEPS": "fork 200"})
     assert stored(home)[1]["warm"] == ["products"]
-    assert following("await fork 200").reasons("dgemm") == {"forked": 1}
-    assert following("fork 200").on_gpu("dgemm") == 2
-
-
-@pytest.mark.parametrize(("processes", "starts"), [(1, True), (12, False)])
-def test_workers_start_the_gpu_only_if_it_pays_for_all_to_do_so(fake_cuda, home, processes, starts):
-    # Each would repay a lone start at its third call, and a start of all twelve at its fourteenth.
-    write_profile(home, cpu_s=0.4, gpu_s=0.001, startup_s=1)
-    program = slow(0.4)
-    outcome = inject("sh", "-c", f"{program} 200x4 & " * processes + "wait", env=fake_cuda)
-    assert (outcome.on_gpu("dgemm") > 0, stored(home)[1]["pays"]) == (starts, starts)
-
-
-def test_jobs_that_have_ended_or_gain_little_hold_no_other_back(fake_cuda, home):
-    write_profile(home, cpu_s=0.4, gpu_s=0.001, startup_s=1)
-    program = slow(0.4)
-    ended, little = f"{program} 200x2 & " * 4 + "wait; ", f"{{ sleep 0.5; {program} 200; }} & " * 6
-    outcome = inject("sh", "-c", f"{ended}{little}{program} 200x3; wait", env=fake_cuda)
-    assert outcome.on_gpu("dgemm") >= 1
+    assert inject(*command, env=gpu | {"STEPS": "await fork 200"}).on_gpu("dgemm") == 2
 
 
 @pytest.mark.usefixtures("paying")

@@ -130,12 +130,6 @@ def test_with_nothing_to_do_afterwards_the_launcher_becomes_the_command(children
     assert "libgpu_offload_shim.so" in said
 
 
-def test_a_rank_keeps_its_launcher_so_that_its_workers_take_turns_at_the_gpus():
-    script = "cat /proc/$PPID/comm"
-    ran = launcher("run", "-q", "--force", "sh", "-c", script, env={"SLURM_LOCALID": 0})
-    assert ran.stdout.startswith("gpu-offload")
-
-
 def test_killing_the_launcher_kills_the_command(children):
     child, _ = waiting(children, "sh", "-c", "echo ready; exec sleep 600")
     child.kill()
@@ -184,12 +178,13 @@ def test_an_unfit_state_folder_is_no_obstacle(tmp_path, unfit):
     assert inject("--force", "true", env=env).report["injected"]
 
 
-@pytest.mark.parametrize("library", ["shim", "cuda"])
-def test_a_damaged_library_in_the_cache_is_made_again(home, fake_cuda, library):
+@pytest.mark.parametrize("name", ["libgpu_offload_shim.so", "gpu-offload-server"])
+def test_a_damaged_file_in_the_cache_is_made_again(home, fake_cuda, name):
     launcher("run", "--force", "true")
-    (path,) = home.glob(f"cache/*/libgpu_offload_{library}.so")
+    (path,) = home.glob(f"cache/*/{name}")
     whole = path.read_bytes()
     for command in (["run", "--force", products(), "50"], ["check"]):
+        path.unlink()  # A server may still be running from it.
         path.write_bytes(whole[:4096].ljust(len(whole), b"\0"))
         launcher(*command, env=fake_cuda)
         assert path.read_bytes() == whole

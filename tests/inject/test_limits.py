@@ -45,15 +45,13 @@ def test_processes_that_share_a_limit_do_not_each_count_on_all_of_it(env):
 
 
 @pytest.mark.root
-def test_processes_that_start_cuda_together_see_what_the_others_took(env):
+def test_processes_that_begin_together_start_cuda_once(env):
     pool = 'for i in 1 2 3 4 5 6; do "$0" update:50 & jobs="$jobs $!"; done'
     pool += "; for job in $jobs; do wait $job || exit; done"
-    # Each holds its memory for longer than all take to start.
-    heavy = {"GPU_OFFLOAD_FAKE_HOST_MIB": 230, "GPU_OFFLOAD_FAKE_SLOW": "cublasDgemm_v2:2000"}
+    heavy = {"GPU_OFFLOAD_FAKE_HOST_MIB": 230}
     with limited("memory", "900M") as inside:
         outcome = inject("--force", *inside, "sh", "-c", pool, growing(), env=env | heavy)
-    assert outcome.on_gpu("dgemm") >= 1
-    assert outcome.on_gpu("dgemm") + outcome.reasons("dgemm").get("host_memory", 0) == 6
+    assert outcome.on_gpu("dgemm") == 6
 
 
 @pytest.mark.root
@@ -78,10 +76,10 @@ def test_cuda_is_not_started_where_it_would_take_the_address_space(env, limit):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize(("limit", "on_gpu"), [(4, 0), (40, 1)])
-def test_a_job_gets_all_of_its_threads(env, limit, on_gpu):
+@pytest.mark.parametrize(("limit", "on_gpu"), [(4, 0), (40, 0), (90, 1)])
+def test_a_job_gets_all_of_its_threads_but_the_servers_three(env, limit, on_gpu):
     with limited("pids", limit) as inside:
-        steps = ("update:1500", f"threads:{limit - 1}")
+        steps = ("update:1500", f"threads:{limit - 1 - 3 * on_gpu}")
         outcome = inject("--force", *inside, growing(), *steps, env=env)
     assert outcome.on_gpu("dgemm") == on_gpu
     assert outcome.reasons("dgemm") == ({} if on_gpu else {"thread_limit": 1})

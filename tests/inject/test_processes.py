@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from inject.helpers import OPENBLAS, inject, products, stand_in, write_profile
+from inject.helpers import OPENBLAS, inject, products
 from support import run
 
 
@@ -14,9 +14,10 @@ from support import run
     [
         ("threads 100x20", 160, {}),
         ("fork 100", 2, {}),
-        ("100 fork 100", 2, {"forked": 1}),
+        ("100 fork 100", 3, {}),
         ("100 fork exec 100", 3, {}),
         ("100 _exit", 1, {}),
+        ("100 close 100", 2, {}),
         ("trap 100", 1, {}),
     ],
 )
@@ -24,6 +25,12 @@ def test_every_call_is_right_and_counted(gpu, steps, on_gpu, reasons):
     outcome = inject("--force", products(), *steps.split(), env=gpu)
     assert outcome.stdout == ""
     assert (outcome.on_gpu("dgemm"), outcome.reasons("dgemm")) == (on_gpu, reasons)
+
+
+def test_a_program_ends_whose_main_thread_has_ended_alone(gpu):
+    # OpenBLAS's own threads would keep it alive.
+    env = gpu | {"OPENBLAS_NUM_THREADS": 1}
+    assert inject("--force", products(), 1000, "pthread_exit", env=env).on_gpu("dgemm") == 1
 
 
 def test_the_report_survives_kill_9(gpu):
@@ -39,14 +46,6 @@ def test_exit_fork_and_exec_during_another_threads_call(gpu, steps):
         outcome = inject("--force", products(), *steps.split(), env=env, timeout=25)
         assert outcome.stdout == ""
         assert outcome.on_gpu("dgemm") >= 1
-
-
-@pytest.mark.parametrize("options", [["--force"], ["--frozen"]], ids=["on the GPU", "on the CPU"])
-def test_no_thread_is_in_the_cpu_library_while_cuda_is_torn_down(fake_cuda, home, options):
-    # Only the first product gains by this profile. The library aborts if it is used too late.
-    write_profile(home, cpu_s=1e-4, gpu_s=1e-6, startup_s=0)
-    fragile = products(str(stand_in("-DSLEEP_MS=20", "-DFRAGILE")))
-    assert inject(*options, fragile, 600, "background", env=fake_cuda).on_gpu("dgemm") >= 1
 
 
 def test_python_workers_are_covered(gpu):

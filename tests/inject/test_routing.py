@@ -135,11 +135,10 @@ def monitored(fake_cuda, home):
     ],
     ids=["idle", "at its power cap", "loaded", "too hot", "full"],
 )
-def test_a_gpu_that_is_not_free_is_not_even_started(monitored, state, reasons):
+def test_a_gpu_that_is_not_free_is_not_even_started(monitored, control, state, reasons):
     Path("gpus").write_text(state)
-    outcome = inject(products(), "200", "cuda", env=monitored)
-    assert outcome.reasons("dgemm") == reasons
-    assert outcome.stdout == ("no CUDA\n" if reasons else "CUDA\n")
+    assert inject(products(), "200", env=monitored).reasons("dgemm") == reasons
+    assert sum(control.contexts) == (0 if reasons else 1)
 
 
 def test_the_router_backs_off_and_comes_back(monitored, clock, children):
@@ -176,48 +175,39 @@ def test_a_long_call_of_its_own_is_not_taken_for_another_programs_load(
     assert "2 calls ran on the GPU" in child.communicate(timeout=60)[1]
 
 
-def chosen_gpus(env, gpus, *command):
-    """The ordinals that the command's processes take, and its calls on them."""
-    Path("gpus").write_text("\n".join(gpus))
-    # This driver is the fake CUDA, but for saying on which device a context is made.
-    Path("driver.c").write_text(r"""
-        #include <stdio.h>
-        int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
-        int cuDevicePrimaryCtxRetain(long *context, int device) {
-            printf("%d\n", device);
-            *context = 1;
-            return 0;
-        }
-    """)
-    fake_cuda = ["-Wl,--no-as-needed", str(binary("libgpu_offload_fake_cuda.so"))]
-    driver = library(str(Path("driver.c").resolve()), *fake_cuda, name="libcuda.so.1")
-    path = {"GPU_OFFLOAD_CUDA_PATH": f"{driver.parent}:{env['GPU_OFFLOAD_CUDA_PATH']}"}
-    outcome = inject("--force", *command, env=env | path)
-    return [int(it) for it in outcome.stdout.split()], outcome.on_gpu("dgemm")
+def cards(monitored, states):
+    Path("gpus").write_text("\n".join(states))
+    return monitored | {"GPU_OFFLOAD_FAKE_CARDS": len(states)}
 
 
-@pytest.mark.parametrize(
-    ("ranks", "ordinals"),
-    [(["", "", ""], [1, 2, 0]), ([f"LOCAL_RANK={it}" for it in (2, 1, 0)], [2, 1, 0])],
-    ids=["inherited", "their own"],
-)
-def test_the_workers_of_a_batch_job_spread_out(monitored, ranks, ordinals):
-    script = "; ".join(f"{rank} {products()} 200" for rank in ranks)
-    env = monitored | {"SLURM_LOCALID": 1}
-    assert chosen_gpus(env, [IDLE] * 3, "sh", "-c", script) == (ordinals, 3)
+def test_one_server_spreads_its_clients_over_the_free_gpus(monitored, control):
+    env = cards(monitored, [IDLE, "95 80 0 1", IDLE, IDLE])
+    # Each process keeps its seat while its child runs.
+    outcome = inject("--force", products(), *["200", "fork"] * 3, env=env)
+    assert (outcome.stdout, outcome.reasons("dgemm")) == ("", {})
+    assert list(control.contexts) == [1, 0, 1, 1]
 
 
-@pytest.mark.parametrize(
-    ("gpus", "env", "ordinal"),
-    [
-        (["0 10 0 0", IDLE, "95 80 0 1"], {}, 1),
-        ([IDLE, IDLE, IDLE], {"OMPI_COMM_WORLD_LOCAL_RANK": 5}, 2),
-        (["0 10 0 0", IDLE, "0 30 0 0"], {"CUDA_VISIBLE_DEVICES": "2,0"}, 0),
-        (["0 10 0 0", IDLE, "0 30 0 0"], {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-2"}, 1),
-    ],
-)
-def test_the_freest_visible_gpu_is_taken(monitored, gpus, env, ordinal):
-    assert chosen_gpus(monitored | env, gpus, products(), "200") == ([ordinal], 1)
+@pytest.mark.parametrize(("visible", "card"), [(None, 1), ("2,0", 2), ("0,3", 0)])
+def test_the_freest_visible_gpu_is_taken(monitored, control, visible, card):
+    env = cards(monitored, ["0 10 0 0", IDLE, "0 30 0 0", "95 80 0 1"])
+    assert inject(products(), "200", env=env | {"CUDA_VISIBLE_DEVICES": visible}).on_gpu("dgemm")
+    assert list(control.contexts) == [it == card for it in range(4)]
+
+
+def test_a_program_can_choose_its_gpu_as_it_runs(monitored, control):
+    steps = [it for card in ("2", "", "1") for it in (f"CUDA_VISIBLE_DEVICES={card}", "200")]
+    outcome = inject("--force", products(), *steps, env=cards(monitored, [IDLE] * 3))
+    assert (outcome.on_gpu("dgemm"), outcome.reasons("dgemm")) == (2, {"no_gpu": 1})
+    assert list(control.contexts) == [0, 1, 1, 0]
+
+
+def test_a_mig_slice_has_its_own_memory_and_not_its_cards_load(monitored):
+    name = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"
+    env = cards(monitored, ["95 0 0 3"]) | {"GPU_OFFLOAD_FAKE_NAME": name}
+    env["GPU_OFFLOAD_FAKE_MEMORY"] = 10**6
+    outcome = inject(products(), "300", env=env)
+    assert (outcome.stdout, outcome.on_gpu("dgemm")) == ("", 1)
 
 
 @pytest.mark.parametrize(("level", "loaded"), [(None, "no CUDA"), ("ten", "no CUDA"), (10, "CUDA")])

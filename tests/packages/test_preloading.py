@@ -51,5 +51,5 @@ def test_calibration_times_the_cpu_without_the_shim(module, prefix, children):
     calibration = children.start(prefix / "bin" / "gpu-offload", "calibrate", env=module)
     read_until(calibration.stderr, "calibrating", timeout=180)
     maps = Path(f"/proc/{calibration.pid}/maps").read_text()
-    assert "libgpu_offload_cuda" in maps
+    assert "gpu-offload-channel" in maps
     assert "libgpu_offload_shim" not in maps

@@ -10,7 +10,8 @@ from support.machine import binary
 NAMES = ("libcuda.so.1", "libcublas.so.13", "libcusolver.so.12")
 
 
-ONCE, OUT_OF_MEMORY, STICKY = range(3)
+# The last three befall the process that makes the call.
+ONCE, OUT_OF_MEMORY, STICKY, KILL, STOP, HANG = range(6)
 
 
 class Control(ctypes.Structure):
@@ -20,9 +21,11 @@ class Control(ctypes.Structure):
     _fields_ = (
         ("calls", ctypes.c_uint64),  # How many CUDA calls have been made.
         ("fail_at", ctypes.c_uint64),  # The number of the one that is to fail,
-        ("failure", ctypes.c_uint64),  # and how: ONCE, OUT_OF_MEMORY or STICKY.
+        ("failure", ctypes.c_uint64),  # and how: ONCE or the like.
         ("allocated", ctypes.c_uint64),  # The bytes of device memory.
-        ("resets", ctypes.c_uint64),  # A change is what a host's cudaDeviceReset does.
+        ("pinned", ctypes.c_uint64),  # Those of pinned memory.
+        ("owner", ctypes.c_uint64),  # The id of the process that last made a context.
+        ("contexts", ctypes.c_uint64 * 4),  # How many have been made on each card.
         ("held", ctypes.c_uint64),  # How many calls have come to GPU_OFFLOAD_FAKE_HOLD,
         ("is_released", ctypes.c_uint64),  # where they wait while this is zero.
     )

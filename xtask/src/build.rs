@@ -11,8 +11,8 @@ use crate::setup::{self, Need};
 
 /// The everyday binaries, each named as its package is. The front door comes first.
 pub const PROGRAMS: [&str; 3] = ["gpu-offload", "gpu-offload-trace", "gpu-offload-inject"];
-/// The libraries that the launcher embeds.
-pub const GUESTS: [&str; 2] = ["libgpu_offload_shim.so", "libgpu_offload_cuda.so"];
+/// The shim and the server, which the launcher embeds.
+pub const GUESTS: [&str; 2] = ["libgpu_offload_shim.so", "gpu-offload-server"];
 
 /// Builds the binaries, while the rest of what `need` asks for is installed.
 pub fn build(project: &Project, need: Need) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn build(project: &Project, need: Need) -> Result<()> {
 /// Builds the binaries with the tools that are there.
 pub fn release(project: &Project) -> Result<()> {
     // The launcher's build script compiles these, in a profile of their own.
-    let guests = ["shim", "cuda", "learn", "verify"];
+    let guests = ["shim", "server", "engine", "verify"];
     let messages = glibc::cargo(project, "build")
         .args(["--release", "--workspace", "--exclude=xtask"])
         .args(guests.map(|name| format!("--exclude=gpu-offload-{name}")))
@@ -35,13 +35,16 @@ pub fn release(project: &Project) -> Result<()> {
     let embedded = messages
         .lines()
         .filter_map(out_dir)
-        .find(|folder| folder.join(GUESTS[0]).exists())
+        .find(|folder| folder.join(GUESTS[1]).exists())
         .context("the launcher's build script left no shim")?;
     for name in GUESTS {
         let copy = project.binaries().join(name);
         // A running program may have the old file mapped.
         project.shell.remove_path(&copy)?;
-        project.shell.copy_file(embedded.join(name), copy)?;
+        let original = embedded.join(name);
+        cmd!(project.shell, "install {original} {copy}")
+            .quiet()
+            .run()?;
     }
     Ok(())
 }

@@ -42,7 +42,13 @@ impl Need {
         const BLAS: &[&str] = &["libopenblas-dev", "gfortran"];
         const SUITES: &[&str] = &["libblas-test", "liblapack-test"];
         const OTHER_BLAS: &[&str] = &["libblas-dev", "liblapack3", "libblis4-openmp", "libgsl-dev"];
-        const PROGRAMS: &[&str] = &["r-base-core", "octave", "liblapacke-dev", "systemd"];
+        const PROGRAMS: &[&str] = &[
+            "r-base-core",
+            "octave",
+            "liblapacke-dev",
+            "systemd",
+            "openmpi-bin",
+        ];
         const PACKAGES: &[&str] = &["git", "man-db", "zsh", "fish"];
         // Ubuntu's Chromium only installs a snap, which cannot read the tests' temporary folders.
         // The emulator is for Debian's kernel.

@@ -10,7 +10,6 @@ use crate::profile::{Curve, Point, Profile};
 pub struct Model {
     curves: Vec<Option<Fitted>>,
     startup_s: f64,
-    exit_s: f64,
     link_bytes_per_s: f64,
     gpu_memory_bytes: f64,
     is_threaded: bool,
@@ -61,8 +60,7 @@ impl Model {
         let memory = profile.machine.gpu_memory_bytes;
         Self {
             curves,
-            startup_s: profile.startup_s,
-            exit_s: profile.exit_s,
+            startup_s: profile.starting_s(),
             link_bytes_per_s: profile.link_bytes_per_s,
             is_threaded: (profile.machine.blas_threads).unwrap_or(profile.machine.threads) != 1,
             gpu_memory_bytes: if memory == 0 {
@@ -78,19 +76,9 @@ impl Model {
         2 * shape.routine.index() + usize::from(shape.vectors())
     }
 
-    /// What starting the GPU costs a process.
+    /// How long a job's server takes to start.
     pub fn startup_s(&self) -> f64 {
         self.startup_s
-    }
-
-    /// The part of [`Model::startup_s`] that is paid at exit.
-    pub fn exit_s(&self) -> f64 {
-        self.exit_s
-    }
-
-    /// The rest of it: how long the GPU takes to get ready.
-    pub fn starting_s(&self) -> f64 {
-        self.startup_s - self.exit_s
     }
 
     /// Whether the CPU's times are those of a library with several threads.

@@ -19,9 +19,9 @@ pub struct Profile {
     pub created: u64,
     /// What it was measured on.
     pub machine: Machine,
-    /// Loading CUDA, making a context, handles and staging buffers, and tearing all that down.
+    /// Starting the server, CUDA and the common kernels, and `exit_s`.
     pub startup_s: f64,
-    /// The part of that which comes at the process's exit, where nothing can hide it.
+    /// The part of that which went to tearing CUDA down, if it was measured. No program waits for it.
     #[serde(default)]
     pub exit_s: f64,
     /// The speed of copies between ordinary memory and the GPU.
@@ -98,6 +98,11 @@ impl Profile {
     /// What tells it from other profiles, later calibrations of the same machine included.
     pub fn id(&self) -> String {
         format!("{}@{}", self.name, self.created)
+    }
+
+    /// How long a program waits for a server to start.
+    pub fn starting_s(&self) -> f64 {
+        self.startup_s - self.exit_s
     }
 
     /// Makes one that was read ready for use, or says what is wrong with it.

@@ -3,7 +3,7 @@
 macro_rules! reasons {
     ($($name:ident = $key:literal, $words:literal;)+) => {
         /// Why a call stayed on the CPU.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[repr(u8)]
         pub enum Reason {
             $(#[doc = concat!($words, ".")] $name,)+
@@ -52,17 +52,17 @@ reasons! {
     NoGpu = "no_gpu", "no usable GPU";
     MissingFunction = "missing_function", "this CUDA version lacks a function that it needs";
     GpuError = "gpu_error", "the GPU reported an error";
-    Forked = "forked", "the process was forked from one that had started CUDA";
-    Exiting = "exiting", "the process was exiting";
     NoRoomToVerify = "no_room_to_verify", "there is no memory for the copies that --verify needs";
     UnknownLibrary = "unknown_library", "the library's calling convention could not be established";
     HostMemory = "host_memory", "the job has too little memory or address space to spare";
     ReducedPrecision = "reduced_precision", "an environment variable forces reduced precision on the GPU";
     Aliased = "aliased", "an array that it writes overlaps another argument";
     RoundingMode = "rounding_mode", "the thread does not round to nearest";
-    SmallStack = "small_stack", "too little of the thread's stack is left for CUDA";
+    SmallStack = "small_stack", "too little of the thread's stack is left for offloading";
     Queued = "queued", "too many of the run's other calls were waiting for the GPU";
     OftenDeclined = "often_declined", "the GPU has turned down too many calls like it";
     FailedCheck = "failed_check", "the GPU's result failed its check";
-    ThreadLimit = "thread_limit", "the job has too few threads to spare for CUDA";
+    ThreadLimit = "thread_limit", "the job has too few threads to spare for the server";
+    ServerLost = "server_lost", "the server ended or stopped answering";
+    ExclusiveMode = "exclusive_mode", "the program uses CUDA itself, and the GPU admits only one process";
 }

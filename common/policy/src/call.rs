@@ -111,8 +111,8 @@ pub struct Conditions {
 /// How far the GPU's start has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Readiness {
-    /// It has not begun, and would cost this many times as much as a lone start.
-    Cold(f64),
+    /// It has not begun.
+    Cold,
     /// It should end in this many seconds.
     Starting(f64),
     /// It has ended.
@@ -159,13 +159,11 @@ impl Decision {
     /// Whether the call's time should be observed. Where the GPU cannot take such a call at all, a
     /// long time on the CPU would promise a saving that is none.
     pub fn is_worth_timing(&self) -> bool {
-        use Reason::{Forked, GpuBusy, OftenDeclined, Queued, Remeasured, SmallGain, StartUp};
+        use Reason::{GpuBusy, OftenDeclined, Queued, Remeasured, SmallGain, StartUp};
         matches!(
             self.route,
             Route::Gpu
-                | Route::Cpu(
-                    SmallGain | StartUp | Remeasured | GpuBusy | Queued | OftenDeclined | Forked
-                )
+                | Route::Cpu(SmallGain | StartUp | Remeasured | GpuBusy | Queued | OftenDeclined)
         )
     }
 }

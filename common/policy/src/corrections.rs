@@ -289,8 +289,8 @@ impl Corrections {
     }
 }
 
-/// What a sample shows of a warm call's own time on the GPU. Threads take turns and processes are
-/// interleaved, so among other calls there are only bounds, and a belief within them stands.
+/// What a sample shows of a warm call's own time on the GPU. Calls are interleaved there,
+/// so among other calls there are only bounds, and a belief within them stands.
 fn own_gpu_s(call: &Candidate, decision: &Decision, sample: &Sample) -> Option<f64> {
     let believed_s = call.gpu_s;
     let others_s = sample.contention[0].gpu_s.max(sample.contention[1].gpu_s);

@@ -25,6 +25,4 @@ pub use call::{
 pub use corrections::{Corrections, CpuTime};
 pub use level::Level;
 pub use routing::{Event, Mode, State, decide, observe};
-pub use verdict::{
-    LEAST_SPEEDUP, Process, early_starters, slowdown, slowdowns, start_slowdowns, verdict,
-};
+pub use verdict::{LEAST_SPEEDUP, early_starters, verdict};

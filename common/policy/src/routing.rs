@@ -60,11 +60,6 @@ impl State {
             history: History::default(),
         }
     }
-
-    /// What the GPU could have saved on the calls so far.
-    pub fn possible_saving_s(&self) -> f64 {
-        self.possible_s
-    }
 }
 
 /// Routes a call.
@@ -93,7 +88,7 @@ pub fn decide(state: &State, call: &Candidate, now: &Conditions) -> Decision {
         } else if !kernels.is_loaded {
             decision.loading_s = LOADING * call.profile.first_call_s + state.startup_s.max(2.0);
         }
-        let is_cold = matches!(now.readiness, Readiness::Cold(_));
+        let is_cold = now.readiness == Readiness::Cold;
         let startup_s = if is_cold { state.startup_s } else { 0.0 };
         (state.history).revise(
             &mut decision,
@@ -126,7 +121,7 @@ pub fn decide(state: &State, call: &Candidate, now: &Conditions) -> Decision {
 #[inline]
 fn repays(state: &State, call: &Candidate, first_call_s: f64, readiness: Readiness) -> bool {
     let startup_s = match readiness {
-        Readiness::Cold(slowdown) => slowdown * state.startup_s,
+        Readiness::Cold => state.startup_s,
         _ => 0.0,
     };
     state.kernels[call.curve].possible_s + call.gain_s() >= first_call_s

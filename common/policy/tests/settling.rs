@@ -103,8 +103,7 @@ fn a_hopeless_gpu_is_never_started() {
 fn a_call_waits_for_a_start_only_if_it_gains_more() {
     let process = Process::new(1.0, 0.1);
     for (readiness, route) in [
-        (Readiness::Cold(1.0), Route::Gpu),
-        (Readiness::Cold(2.0), Route::Cpu(Reason::StartUp)),
+        (Readiness::Cold, Route::Gpu),
         (Readiness::Starting(0.8), Route::Gpu),
         (Readiness::Starting(1.0), Route::Cpu(Reason::StartUp)),
     ] {

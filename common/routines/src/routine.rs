@@ -164,12 +164,6 @@ impl Routine {
         self.position("s").is_some()
     }
 
-    /// Whether cuSOLVER computes it partly on the CPU, so that the process's other calls stay there
-    /// meanwhile.
-    pub const fn is_hybrid(self) -> bool {
-        matches!(self.family.row().group, Group::GeneralEigen)
-    }
-
     /// Whether a call is a batch of products.
     pub const fn is_batch(self) -> bool {
         matches!(self.family, Family::GemmBatch | Family::GemmBatchStrided)

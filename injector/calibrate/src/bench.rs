@@ -3,9 +3,10 @@
 use std::thread;
 use std::time::Instant;
 
-use gpu_offload_call::backend::{Interface, Outcome};
 use gpu_offload_call::{Call, OwnedCall};
+use gpu_offload_client::Connection;
 use gpu_offload_common::{Family, Precision, Problem, Routine, Shape};
+use gpu_offload_protocol::server::Options;
 
 use crate::cpu::CpuLibrary;
 use crate::plan::{Side, Task};
@@ -13,13 +14,13 @@ use crate::quiet::cores;
 use crate::timing::Timing;
 
 pub struct Bench<'a> {
-    pub gpu: &'a Interface,
+    pub gpu: &'a mut Connection,
     pub library: &'a CpuLibrary,
 }
 
 impl Bench<'_> {
     /// Gives `None` if the call does not fit, or fails.
-    pub fn time(&self, task: &Task) -> Option<Timing> {
+    pub fn time(&mut self, task: &Task) -> Option<Timing> {
         let (provider, wide) = self.library.provider(task.shape.routine)?;
         if task.shape.footprint() > memory_bytes() / 8.0 {
             return None;
@@ -27,7 +28,7 @@ impl Bench<'_> {
         let mut example = OwnedCall::zeroed(task.shape, wide)?;
         match task.side {
             Side::Gpu => repeat(example.call(), |call| {
-                (self.gpu.offload)(call) == Outcome::Done
+                self.gpu.offload(call, Options::default()).is_ok()
             }),
             Side::Cpu => {
                 example.fit_workspace(provider)?;
@@ -41,7 +42,7 @@ impl Bench<'_> {
 }
 
 /// The speed of the transfer pipeline, from a product that is nearly all copying.
-pub fn link_speed(gpu: &Interface) -> Result<f64, Problem> {
+pub fn link_speed(gpu: &mut Connection) -> Result<f64, Problem> {
     let shape = Shape::new(
         Routine {
             family: Family::Gemm,
@@ -53,8 +54,11 @@ pub fn link_speed(gpu: &Interface) -> Result<f64, Problem> {
         64,
     );
     let example = OwnedCall::zeroed(shape, false);
-    let timing = example
-        .and_then(|example| repeat(example.call(), |call| (gpu.offload)(call) == Outcome::Done));
+    let timing = example.and_then(|example| {
+        repeat(example.call(), |call| {
+            gpu.offload(call, Options::default()).is_ok()
+        })
+    });
     timing
         .map(|timing| (shape.bytes() / timing.best_s).round())
         .ok_or_else(|| {
@@ -66,7 +70,7 @@ pub fn link_speed(gpu: &Interface) -> Result<f64, Problem> {
 }
 
 /// Runs a call a few times on fresh input, and once more while the last run is much the fastest.
-fn repeat(call: &Call, run: impl Fn(&Call) -> bool) -> Option<Timing> {
+fn repeat(call: &Call, mut run: impl FnMut(&Call) -> bool) -> Option<Timing> {
     const MOST_RUNS: usize = 5;
     let mut timing: Option<Timing> = None;
     for runs in 1..=MOST_RUNS {

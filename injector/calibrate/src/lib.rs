@@ -12,10 +12,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use gpu_offload_call::backend::{Description, Settings};
 use gpu_offload_common::machine;
 use gpu_offload_common::profile::{self, Machine, Profile};
 use gpu_offload_common::{Problem, store};
+use gpu_offload_protocol::server::Description;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use bench::Bench;
@@ -23,7 +23,7 @@ use card::CardWatch;
 use cpu::CpuLibrary;
 use plan::{Plan, Side};
 use quiet::{Watch, cores};
-use startup::Startup;
+use startup::Started;
 
 /// Measure this machine's CPU library and GPU, and store the profile that estimates and runs use.
 #[derive(Debug, clap::Args)]
@@ -48,8 +48,8 @@ pub struct Args {
     name: String,
 }
 
-/// Calibrates with the back end at `backend`. Call it before the process has started any thread.
-pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
+/// Calibrates with the server in the file `server`, which takes CUDA from `cuda_folders` if it is there.
+pub fn run(args: &Args, server: &Path, cuda_folders: &[PathBuf]) -> Result<(), Problem> {
     let began = Instant::now();
     let budget = Duration::from_secs(
         args.seconds
@@ -81,9 +81,11 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
     let draft = PathBuf::from(format!("{}.partial", path.display()));
     let files = cpu::choose_files(&args.blas, args.pid)?;
 
-    let Startup { whole_s, exit_s } = startup::measure(backend)?;
-    let (gpu, description) = startup::start(backend, &Settings::default())?;
-    startup::load_common_kernels(gpu);
+    let Started {
+        mut connection,
+        description,
+        seconds,
+    } = startup::start(server, cuda_folders)?;
     let library = CpuLibrary::open(&files)?;
     // Its threads spin after it is loaded too.
     quiet::await_own_threads();
@@ -92,9 +94,8 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
         name: args.name.clone(),
         created: store::now(),
         machine: machine(&description, &library, &files),
-        startup_s: whole_s,
-        exit_s,
-        link_bytes_per_s: bench::link_speed(gpu)?,
+        startup_s: seconds,
+        link_bytes_per_s: bench::link_speed(&mut connection)?,
         ..Profile::default()
     };
     eprintln!(
@@ -116,8 +117,8 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
         |routine| library.provider(routine).is_some(),
         earlier.map_or(Vec::new(), |p| p.curves),
     );
-    let bench = Bench {
-        gpu,
+    let mut bench = Bench {
+        gpu: &mut connection,
         library: &library,
     };
     let mut watch = Watch::new(budget / 4);
@@ -141,6 +142,12 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
             &task,
             watch.undisturbed(|| bench.time(&task), timing::Timing::better),
         );
+        if !bench.gpu.is_open() {
+            return Err(Problem::new(
+                format!("the server failed at {task}"),
+                "run calibrate again, which goes on from there",
+            ));
+        }
         plan.forget(&card.after(task));
         if card.is_clear() && saved.is_none_or(|at| at.elapsed() > Duration::from_secs(2)) {
             profile.curves = plan.curves();
@@ -152,7 +159,7 @@ pub fn run(args: &Args, backend: &Path) -> Result<(), Problem> {
 
     // Every oblong call is priced by this figure, so it must not rest on one moment.
     quiet::await_own_threads();
-    let again = bench::link_speed(gpu).unwrap_or(0.0);
+    let again = bench::link_speed(&mut connection).unwrap_or(0.0);
     profile.link_bytes_per_s = profile.link_bytes_per_s.max(again);
     profile.curves = plan.curves();
     let written = sink.write(

@@ -34,7 +34,11 @@ impl Watch {
     }
 
     /// Measures, and if others were busy meanwhile, waits for quiet and measures again.
-    pub fn undisturbed<T>(&mut self, measure: impl Fn() -> T, better: impl Fn(T, T) -> T) -> T {
+    pub fn undisturbed<T>(
+        &mut self,
+        mut measure: impl FnMut() -> T,
+        better: impl Fn(T, T) -> T,
+    ) -> T {
         let result = measure();
         if self.gave_up() || !self.was_busy() {
             return result;

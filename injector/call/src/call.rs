@@ -79,6 +79,15 @@ impl Call {
         args.filter_map(|(index, arg)| Some((arg, self.view_at(index, arg)?)))
     }
 
+    /// Whether the routine reads what the array `name` holds.
+    pub fn reads(&self, name: &str) -> bool {
+        match self.find(name).1.array().map(|array| array.access) {
+            Some(Access::Out) => false,
+            Some(Access::Update) => self.scalar("beta") != Number::ZERO,
+            _ => true,
+        }
+    }
+
     /// Whether LAPACK returns from it at once, or only scales C.
     pub fn is_trivial(&self) -> bool {
         self.shape.is_empty() || (self.has("alpha") && self.scalar("alpha") == Number::ZERO)

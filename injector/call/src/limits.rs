@@ -6,32 +6,27 @@ use std::os::unix::fs::MetadataExt;
 use gpu_offload_common::Reason;
 use gpu_offload_common::cgroup::{self, field, read};
 
-/// What a job must have left for CUDA to start: about twice what that takes and never gives back.
-/// With CUDA 13.0 on an H200 it took 230 MiB, 15 GiB of address space and 2 threads.
-const CUDA_MEMORY: u64 = 512 << 20;
-const CUDA_ADDRESS_SPACE: u64 = 32 << 30;
-const CUDA_THREADS: u64 = 16;
+/// What a job must have left for a server to start: about twice what that takes while it runs.
+/// With CUDA 13.0 on an H200 it took 230 MiB and 15 GiB of address space.
+const SERVER_MEMORY: u64 = 512 << 20;
+const SERVER_ADDRESS_SPACE: u64 = 32 << 30;
+/// It has five threads, and one for each that calls it at once.
+const SERVER_THREADS: u64 = 64;
 
 /// With fewer threads left than this, those that only make us faster are left to the job.
 const PLENTY_OF_THREADS: u64 = 256;
 
-/// Says why not, if the job cannot spare what CUDA takes.
-pub fn admit_cuda() -> Result<(), Reason> {
-    if memory_left().min(writable_left()) < CUDA_MEMORY || address_space_left() < CUDA_ADDRESS_SPACE
+/// Says why not, if the job cannot spare what a server takes. That inherits the process's limits.
+pub fn admit_server() -> Result<(), Reason> {
+    if memory_left().min(writable_left()) < SERVER_MEMORY
+        || address_space_left() < SERVER_ADDRESS_SPACE
     {
         Err(Reason::HostMemory)
-    } else if !has_threads(CUDA_THREADS) {
+    } else if !has_threads(SERVER_THREADS) {
         Err(Reason::ThreadLimit)
     } else {
         Ok(())
     }
-}
-
-/// Whether a process on every core could start CUDA at the same moment.
-pub fn all_may_start_cuda() -> bool {
-    // SAFETY: it has no preconditions.
-    let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    memory_left() / CUDA_MEMORY >= cores.unsigned_abs()
 }
 
 /// Whether the job will not miss a few threads.

@@ -80,17 +80,14 @@ impl View {
         }
     }
 
-    /// Both as one array, if the columns of `next` go on where its own end.
-    pub fn followed_by(self, next: Self) -> Option<Self> {
-        let continued = Self {
-            address: self.at(0, self.cols),
-            cols: next.cols,
+    /// Its diagonal, as a row.
+    pub fn diagonal_row(self) -> Self {
+        Self {
+            rows: 1,
+            cols: self.rows.min(self.cols),
+            stride: self.stride + 1,
             ..self
-        };
-        (continued == next).then_some(Self {
-            cols: self.cols + next.cols,
-            ..self
-        })
+        }
     }
 
     /// Whether the two may share an entry. Blocks of one array that only interleave do not.

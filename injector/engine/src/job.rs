@@ -1,63 +1,50 @@
-//! One call's dealings with the caller's arrays: loading inputs, storing results, and putting the
-//! inputs back if anything fails on the way.
+//! One call's dealings with the client's arrays: loading inputs and storing results.
 
 use std::cell::RefCell;
 
-use gpu_offload_call::{Call, Number, NumberType, View};
-use gpu_offload_common::table::{Access, Element};
+use gpu_offload_call::{Number, NumberType, Part, RemoteArray, RemoteCall};
+use gpu_offload_common::table::Element;
 use gpu_offload_common::{Precision, Reason, Shape};
 use gpu_offload_kernels::{Kernel, Named};
+use gpu_offload_protocol::server::Task;
 
-use crate::cuda::Step;
+use crate::cuda::{Direction, Step};
 use crate::fault::{Result, require};
-use crate::gpu::Gpu;
+use crate::host_matrix::HostMatrix;
+use crate::link::{Pending, Staging};
 use crate::matrix::Matrix;
-use crate::transfer::{Part, Peak, Pending, Undo};
+use crate::worker::Worker;
 
-/// A call under way.
+/// A call under way. If it fails, the client puts its inputs back.
 pub struct Job<'a> {
-    pub gpu: &'a Gpu,
-    pub call: &'a Call,
+    pub gpu: &'a Worker,
+    pub call: &'a RemoteCall,
+    pub staging: &'a Staging,
     pub shape: &'a Shape,
     pub precision: Precision,
-    undo: RefCell<Vec<(&'static str, Undo)>>,
-    touching: RefCell<Vec<Pending>>,
+    /// The arguments that the client has been told to expect a result in.
+    prepared: RefCell<Vec<&'static str>>,
+    /// What need only have reached the client by the end.
+    unawaited: RefCell<Vec<Pending>>,
 }
 
 impl<'a> Job<'a> {
-    /// Runs `body`. Unless it succeeds, the inputs are put back, also when it panics.
-    pub fn run(gpu: &'a Gpu, call: &'a Call, body: fn(&Job) -> Result<()>) -> Result<()> {
-        let (shape, undo, touching) = (call.shape(), RefCell::default(), RefCell::default());
-        let job = Self {
+    pub fn new(gpu: &'a Worker, call: &'a RemoteCall, staging: &'a Staging) -> Self {
+        let shape = call.shape();
+        Self {
             gpu,
             call,
+            staging,
             shape,
             precision: shape.routine.precision,
-            undo,
-            touching,
-        };
-        let _threads = gpu.copy_pool.start_threads();
-        gpu.copy_pool.plan_for(shape.bytes());
-        if call.has("info") {
-            job.put("info", [0.0]);
+            prepared: RefCell::default(),
+            unawaited: RefCell::default(),
         }
-        body(&job)?;
-        job.spoil_consumed();
-        job.undo.take();
-        Ok(())
     }
 
-    /// Changes the first entry of an input that LAPACK destroys and that got no result. Programs,
-    /// such as SciPy's tests, look for a change to see whether their array was used in place.
-    fn spoil_consumed(&self) {
-        for arg in self.shape.routine.args() {
-            let consumed = arg.array().is_some_and(|it| it.access == Access::Consumed);
-            if consumed && !self.is_saved(arg.name) {
-                let input = self.call.view(arg.name);
-                let first = input.get(0, 0).re;
-                input.set(0, 0, if first == 0.0 { 1.0 } else { -first });
-            }
-        }
+    /// Ends it with the `result` of its routine.
+    pub fn finish(self, result: Result<()>) -> Result<()> {
+        result.and_then(|()| arrive(self.unawaited.take()))
     }
 
     /// The routine's own type.
@@ -92,12 +79,14 @@ impl<'a> Job<'a> {
 
     /// Queues one of our kernels, in the routine's precision.
     pub fn launch(&self, kernel: impl Kernel + Named) -> Result<()> {
-        self.gpu.kernels.launch(self.precision, kernel)
+        self.gpu
+            .kernels
+            .launch(self.gpu.stream, self.precision, kernel)
     }
 
     /// The rows and columns of the argument `a`.
     pub fn sizes(&self) -> (usize, usize) {
-        let a = self.call.view("a");
+        let a = self.call.array("a");
         (a.rows(), a.cols())
     }
 
@@ -113,30 +102,21 @@ impl<'a> Job<'a> {
 
     /// Sets a matrix with no padding to zero.
     pub fn clear(&self, matrix: &Matrix) -> Result<()> {
-        let bytes = matrix.rows() * matrix.cols() * self.precision.bytes();
+        let bytes = matrix.rows() * matrix.cols() * matrix.number().bytes();
         self.gpu.stream.clear(matrix.address(), bytes)
-    }
-
-    /// Makes room for an array and starts loading `part` of it. The other triangle becomes zero.
-    pub fn start_loading(&self, host: View, part: Part) -> Result<(Matrix, Pending)> {
-        let (rows, cols) = (host.rows(), host.cols());
-        let device = if part == Part::Whole {
-            Matrix::new(&self.gpu.pool, rows, cols, host.number())
-        } else {
-            self.zeros(rows, cols)
-        }?;
-        self.gpu.stream.finish()?;
-        let loading = self.gpu.copy_pool.upload(host, part, &device, None);
-        Ok((device, loading))
     }
 
     /// Loads a LAPACK input, with its largest entry.
     ///
     /// LAPACK rescales a matrix whose squares could overflow or underflow, and defines what a NaN
-    /// does; cuSOLVER does neither, so such input is declined.
-    pub fn load(&self, host: View, part: Part) -> Result<(Matrix, f64)> {
-        let (device, loading) = self.start_loading(host, part)?;
-        let peak = finite(loading.wait()?)?;
+    /// does; cuSOLVER does neither, so such input is declined. The other triangle becomes zero.
+    pub fn load(&self, host: RemoteArray, part: Part) -> Result<(Matrix, f64)> {
+        let device = Matrix::new(&self.gpu.pool, host.rows(), host.cols(), host.number)?;
+        if part != Part::Whole {
+            self.clear(&device)?;
+        }
+        self.gpu.stream.finish()?;
+        let peak = finite(self.staging.upload(host, part, &device).wait()?)?;
         self.require_moderate(peak).map(|()| (device, peak))
     }
 
@@ -156,81 +136,58 @@ impl<'a> Job<'a> {
 
     /// Loads the whole of the argument `name`.
     pub fn load_whole(&self, name: &str) -> Result<Matrix> {
-        Ok(self.load(self.call.view(name), Part::Whole)?.0)
+        Ok(self.load(self.call.array(name), Part::Whole)?.0)
     }
 
-    /// Says that `part` of the argument `name` is about to get a result. While the GPU computes, an
-    /// input is then saved and a pure output's pages are faulted in.
+    /// The entries of a small array of the client's, column by column.
+    pub fn read(&self, host: RemoteArray) -> Result<Vec<Number>> {
+        Ok(decode(&self.staging.read(host)?, host.number))
+    }
+
+    /// Says that `part` of the argument `name` is about to get a result. While the GPU computes, the
+    /// client then saves an input, or takes a pure output's page faults.
     pub fn prepare_output(&self, name: &'static str, part: Part) -> Result<()> {
-        if self.is_saved(name) {
+        const WORTH_PAGE_FAULTS: usize = 4 << 20;
+        let host = self.call.array(name);
+        if self.prepared.borrow().contains(&name) {
             return Ok(());
         }
-        self.prepare_outputs(name, &[self.call.view(name)], part)
-    }
-
-    /// Likewise for `hosts`, the arrays that make up that argument.
-    pub fn prepare_outputs(&self, name: &'static str, hosts: &[View], part: Part) -> Result<()> {
-        if self.reads(name) {
-            let undo = Undo::begin(&self.gpu.copy_pool, &self.gpu.host_pool, hosts, part)?;
-            self.undo.borrow_mut().push((name, undo));
-            return Ok(());
+        self.prepared.borrow_mut().push(name);
+        let instruct = || self.staging.instruct(Task::PrepareOutput, host, part);
+        if self.call.reads(name) {
+            instruct().wait()?;
+        } else if part == Part::Whole && host.bytes() >= WORTH_PAGE_FAULTS {
+            self.unawaited.borrow_mut().push(instruct());
         }
-        let whole = hosts.iter().filter(|_| part == Part::Whole);
-        self.touching
-            .borrow_mut()
-            .extend(whole.filter_map(|&host| self.gpu.copy_pool.touch(host)));
         Ok(())
     }
 
-    /// In place of [`Job::prepare_output`], for the one input whose blocks are overwritten while the GPU
-    /// works on others: gives the array that their uploads are to save them in.
-    pub fn prepare_output_by_blocks(&self, name: &'static str, part: Part) -> Result<View> {
-        let undo = Undo::vacant(&self.gpu.host_pool, &[self.call.view(name)], part)?;
-        let backup = undo.backup();
-        self.undo.borrow_mut().push((name, undo));
-        Ok(backup)
-    }
-
-    /// If there is such an input, says how many of its rows and columns, from the first, are saved.
-    pub fn note_saved(&self, rows: usize, cols: usize) {
-        let mut all = self.undo.borrow_mut();
-        all.iter_mut().for_each(|(_, undo)| undo.reach(rows, cols));
-    }
-
-    /// Whether the routine reads what the array `name` holds.
-    pub fn reads(&self, name: &str) -> bool {
-        let arg = self.shape.routine.args().find(|arg| arg.name == name);
-        match arg.and_then(|arg| arg.array()).map(|array| array.access) {
-            Some(Access::Out) => false,
-            Some(Access::Update) => self.call.scalar("beta") != Number::ZERO,
-            _ => true,
-        }
-    }
-
-    fn is_saved(&self, name: &str) -> bool {
-        self.undo.borrow().iter().any(|(other, _)| *other == name)
+    /// In place of [`Job::prepare_output`], before an input is uploaded whose blocks are overwritten
+    /// while the GPU works on others. Each must be uploaded once, and before it gets its result.
+    pub fn prepare_output_by_blocks(&self, name: &'static str, part: Part) -> Result<()> {
+        self.prepared.borrow_mut().push(name);
+        self.staging
+            .instruct(Task::SaveOnGather, self.call.array(name), part)
+            .wait()
+            .map(drop)
     }
 
     /// Starts storing a result in `host`, a block of an array that was announced with [`Job::prepare_output`].
-    pub fn start_storing(&self, device: &Matrix, part: Part, host: View) -> Result<Pending> {
-        self.undo
-            .borrow_mut()
-            .iter_mut()
-            .try_for_each(|(_, undo)| undo.secure())?;
+    pub fn start_storing(&self, device: &Matrix, part: Part, host: RemoteArray) -> Result<Pending> {
         self.gpu.stream.finish()?;
-        Ok(self.gpu.copy_pool.download(device, part, host))
+        Ok(self.staging.download(device, part, host))
     }
 
     /// Stores a result in the top left corner of the argument `name`.
     pub fn store(&self, device: &Matrix, part: Part, name: &'static str) -> Result<()> {
-        if self.reads(name) {
+        if self.call.reads(name) {
             self.prepare_output(name, part)?;
         }
         let host = self
             .call
-            .view(name)
+            .array(name)
             .block(0..device.rows(), 0..device.cols());
-        finite(self.start_storing(device, part, host)?.wait()?).map(drop)
+        arrive([self.start_storing(device, part, host)?])
     }
 
     /// A column on the device.
@@ -239,60 +196,71 @@ impl<'a> Job<'a> {
         values: impl IntoIterator<Item = impl Into<Number>>,
         number: NumberType,
     ) -> Result<Matrix> {
-        let mut bytes = Vec::new();
-        for value in values {
-            bytes.extend_from_slice(&number.encode(value.into()).to_le_bytes()[..number.bytes()]);
-        }
-        // SAFETY: the vector has that many numbers, and outlives the copy.
-        let host =
-            unsafe { View::packed(bytes.as_mut_ptr(), bytes.len() / number.bytes(), 1, number) };
-        let (device, loading) = self.start_loading(host, Part::Whole)?;
-        finite(loading.wait()?)?;
-        Ok(device)
+        let values = Vec::from_iter(values);
+        let device = Matrix::new(&self.gpu.pool, values.len(), 1, number)?;
+        self.fill(&device, values).map(|()| device)
+    }
+
+    /// Gives a small matrix these entries, column by column.
+    pub fn fill(
+        &self,
+        device: &Matrix,
+        values: impl IntoIterator<Item = impl Into<Number>>,
+    ) -> Result<()> {
+        let mut bytes = encode(values, device.number());
+        all_finite(decode(&bytes, device.number()))?;
+        self.gpu
+            .stream
+            .copy(Direction::Up, &mut bytes, device.rectangle())
     }
 
     /// The entries of a small matrix, column by column.
     pub fn fetch(&self, device: &Matrix) -> Result<Vec<Number>> {
-        let number = device.number();
-        let mut bytes = vec![0; device.rows() * device.cols() * number.bytes()];
-        // SAFETY: the vector has room for them, and outlives the copy.
-        let host =
-            unsafe { View::packed(bytes.as_mut_ptr(), device.rows(), device.cols(), number) };
-        self.gpu.stream.finish()?;
-        finite(
-            self.gpu
-                .copy_pool
-                .download(device, Part::Whole, host)
-                .wait()?,
-        )?;
-        Ok(bytes
-            .chunks_exact(number.bytes())
-            .map(|entry| number.decode(entry))
-            .collect())
+        let mut bytes = vec![0; device.rows() * device.cols() * device.number().bytes()];
+        self.gpu
+            .stream
+            .copy(Direction::Down, &mut bytes, device.rectangle())?;
+        all_finite(decode(&bytes, device.number()))
     }
 
-    /// Writes the first entries of `name`. Nothing puts them back, so if it is an input too, this must
-    /// come after all that can fail.
+    /// A copy of a large matrix.
+    pub fn fetch_whole(&self, device: &Matrix) -> Result<HostMatrix> {
+        HostMatrix::fetch(self.gpu.stream, device)
+    }
+
+    /// Sets the first entries of `name`, if the call succeeds. `info` is zero unless it is set here.
     pub fn put(&self, name: &str, values: impl IntoIterator<Item = impl Into<Number>>) {
-        let host = self.call.view(name);
-        values
-            .into_iter()
-            .enumerate()
-            .for_each(|(row, value)| host.set(row, 0, value));
+        let host = self.call.array(name);
+        let bytes = encode(values, host.number);
+        let host = host.block(0..bytes.len() / host.number.bytes(), 0..1);
+        self.unawaited
+            .borrow_mut()
+            .push(self.staging.commit(bytes, host));
     }
 }
 
-impl Drop for Job<'_> {
-    fn drop(&mut self) {
-        for (_, undo) in self.undo.take() {
-            undo.restore(&self.gpu.copy_pool);
-        }
+fn encode(values: impl IntoIterator<Item = impl Into<Number>>, number: NumberType) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for value in values {
+        bytes.extend_from_slice(&number.encode(value.into()).to_le_bytes()[..number.bytes()]);
     }
+    bytes
+}
+
+fn decode(bytes: &[u8], number: NumberType) -> Vec<Number> {
+    bytes
+        .chunks_exact(number.bytes())
+        .map(|entry| number.decode(entry))
+        .collect()
+}
+
+fn all_finite(values: Vec<Number>) -> Result<Vec<Number>> {
+    require(values.iter().all(|it| it.is_finite()), Reason::NotFinite).map(|()| values)
 }
 
 /// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.
-pub fn finite(peak: Peak) -> Result<f64> {
-    require(peak.0.is_finite(), Reason::NotFinite).map(|()| peak.0)
+pub fn finite(peak: f64) -> Result<f64> {
+    require(peak.is_finite(), Reason::NotFinite).map(|()| peak)
 }
 
 /// Waits for transfers, whose numbers must all be finite.

@@ -1,48 +1,26 @@
-//! The cuBLAS and cuSOLVER back end. It makes a call on the GPU, or declines it and leaves the
-//! arrays that the routine reads as they were.
+//! Makes a client's calls with cuBLAS and cuSOLVER, or declines them.
+//!
+//! A [`Device`] serves many calls at once. Each borrows a worker, which has a stream and handles of
+//! its own, and is a job that runs one of the routines. The link moves all jobs' matrices.
 
 mod cuda;
-mod execute;
+mod device;
 mod fault;
-mod gpu;
-mod guest;
+mod host_matrix;
 mod job;
+mod link;
 mod matrix;
 mod memory;
+mod precision;
 mod routines;
-mod service;
-mod transfer;
+mod worker;
 
-use gpu_offload_call::Call;
-use gpu_offload_call::backend::{Failure, Interface, Outcome, Settings, Start, Text};
-use gpu_offload_common::{Reason, Routine};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// The library's one export.
-#[unsafe(no_mangle)]
-pub static GPU_OFFLOAD_BACKEND: Interface = Interface {
-    call_bytes: size_of::<Call>(),
-    start,
-    warm,
-    offload,
-};
+pub use device::{Card, Cuda, Device, Load};
+pub use link::{Port, Staging};
 
-extern "C" fn start(settings: &Settings) -> Start {
-    guest::visit(|| service::start(settings)).unwrap_or_else(|| {
-        Start::Failed(Failure {
-            cause: Text::new("starting the GPU met a fault in gpu-offload itself"),
-            cure: Text::new("report it, with the output of `gpu-offload doctor`"),
-        })
-    })
-}
-
-extern "C" fn warm(routine: Routine, vectors: bool) {
-    guest::visit(|| service::warm(routine, vectors));
-}
-
-extern "C" fn offload(call: &Call) -> Outcome {
-    match guest::visit(|| service::offload(call)) {
-        Some(Ok(())) => Outcome::Done,
-        Some(Err(reason)) => Outcome::Declined(reason),
-        None => Outcome::Declined(Reason::GpuError),
-    }
+/// Locks a mutex whose contents are sound even after a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,22 +7,35 @@ use gpu_offload_common::Reason;
 
 use crate::cuda::Context;
 use crate::fault::{Fault, Result, require};
-use crate::guest::lock;
+use crate::lock;
 
 /// Memory left for what cuBLAS and cuSOLVER allocate themselves, if the card has plenty.
 const RESERVE: usize = 256 << 20;
 
-/// Device memory, in use or kept for reuse.
+/// All that has been allocated on a device, in use or kept for reuse.
 #[derive(Clone, Debug)]
-pub struct Pool(Arc<Mutex<Stock>>);
+pub struct Stock(Arc<Mutex<Inventory>>);
+
+/// One stream's account with the stock.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    stock: Stock,
+    account: usize,
+}
 
 #[derive(Debug)]
-struct Stock {
+struct Inventory {
     context: Context,
+    accounts: Vec<Account>,
+    /// With the account whose stream may still have work queued on each, if any.
+    spare: Vec<(Span, Option<usize>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Account {
     limit: usize,
     is_frozen: bool,
     in_use: usize,
-    spare: Vec<Span>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +44,7 @@ struct Span {
     bytes: usize,
 }
 
-/// Device memory that goes back to its pool. Work that is queued on the compute stream may outlive
+/// Device memory that goes back to its pool. Work that is queued on the pool's stream may outlive
 /// it, since the next user either queues behind that work or waits for the stream.
 #[derive(Debug)]
 pub struct Block {
@@ -39,56 +52,23 @@ pub struct Block {
     span: Span,
 }
 
-impl Pool {
-    /// A pool that never holds more than `limit` bytes. If it `is_frozen`, it promises room whatever
-    /// other programs hold, so that calls are always cut into the same tiles, or fail.
-    pub fn new(context: Context, limit: usize, is_frozen: bool) -> Self {
-        Self(Arc::new(Mutex::new(Stock {
+impl Stock {
+    pub fn new(context: Context) -> Self {
+        Self(Arc::new(Mutex::new(Inventory {
             context,
-            limit,
-            is_frozen,
-            in_use: 0,
+            accounts: Vec::new(),
             spare: Vec::new(),
         })))
     }
 
-    /// At least `bytes` of memory, holding anything.
-    pub fn take(&self, bytes: usize) -> Result<Block> {
-        let mut stock = lock(&self.0);
-        let wanted = size_class(bytes);
-        require(wanted <= stock.limit - stock.in_use, Reason::OutOfMemory)?;
-        let span = match stock.spare.iter().position(|span| span.bytes == wanted) {
-            Some(index) => stock.spare.swap_remove(index),
-            None => stock.allocate(wanted)?,
-        };
-        stock.in_use += span.bytes;
-        Ok(Block {
-            pool: self.clone(),
-            span,
-        })
-    }
-
-    /// Whether blocks of these sizes can be had together, going by the card's free memory now.
-    pub fn has_room_for(&self, sizes: impl Iterator<Item = usize>) -> Result<bool> {
-        let stock = lock(&self.0);
-        let wanted: usize = sizes.map(size_class).sum();
-        if wanted > stock.limit - stock.in_use {
-            return Ok(false);
+    /// Opens an account.
+    pub fn pool(&self) -> Pool {
+        let accounts = &mut lock(&self.0).accounts;
+        accounts.push(Account::default());
+        Pool {
+            stock: self.clone(),
+            account: accounts.len() - 1,
         }
-        if stock.is_frozen {
-            let (_, total) = stock.context.memory()?;
-            return Ok(stock.in_use + wanted <= total - total / 8);
-        }
-        let spare = stock.spare_bytes();
-        Ok(wanted <= spare || {
-            let (free, _) = stock.context.memory()?;
-            wanted <= spare + free - RESERVE.min(free / 4)
-        })
-    }
-
-    /// What is kept for reuse.
-    pub fn spare_bytes(&self) -> usize {
-        lock(&self.0).spare_bytes()
     }
 
     /// Frees what is not in use.
@@ -97,17 +77,80 @@ impl Pool {
     }
 }
 
-impl Stock {
-    fn spare_bytes(&self) -> usize {
-        self.spare.iter().map(|span| span.bytes).sum()
+impl Pool {
+    /// Begins a call that holds at most `limit` bytes, unless that is zero. If it `is_frozen`, it is
+    /// promised room whatever others hold, so that it is always cut into the same tiles, or fails.
+    pub fn begin(&self, limit: u64, is_frozen: bool) {
+        let account = &mut lock(&self.stock.0).accounts[self.account];
+        account.limit = (limit as usize).wrapping_sub(1).min(usize::MAX / 4) + 1;
+        account.is_frozen = is_frozen;
     }
 
-    fn allocate(&mut self, bytes: usize) -> Result<Span> {
+    /// Lets other streams reuse its memory. Its own must be idle.
+    pub fn end(&self) {
+        for (_, user) in &mut lock(&self.stock.0).spare {
+            user.take_if(|it| *it == self.account);
+        }
+    }
+
+    /// At least `bytes` of memory, holding anything.
+    pub fn take(&self, bytes: usize) -> Result<Block> {
+        let mut inventory = lock(&self.stock.0);
+        let (wanted, account) = (size_class(bytes), inventory.accounts[self.account]);
+        require(
+            wanted <= account.limit - account.in_use,
+            Reason::OutOfMemory,
+        )?;
+        let suits = |&(span, user): &(Span, Option<usize>)| {
+            span.bytes == wanted && user.is_none_or(|it| it == self.account)
+        };
+        let span = match inventory.spare.iter().position(suits) {
+            Some(index) => inventory.spare.swap_remove(index).0,
+            None => inventory.allocate(wanted, account)?,
+        };
+        inventory.accounts[self.account].in_use += span.bytes;
+        Ok(Block {
+            pool: self.clone(),
+            span,
+        })
+    }
+
+    /// Whether blocks of these sizes can be had together, going by the card's free memory now.
+    pub fn has_room_for(&self, sizes: impl Iterator<Item = usize>) -> Result<bool> {
+        let inventory = lock(&self.stock.0);
+        let (wanted, account) = (
+            sizes.map(size_class).sum::<usize>(),
+            inventory.accounts[self.account],
+        );
+        if wanted > account.limit - account.in_use {
+            return Ok(false);
+        }
+        if account.is_frozen {
+            let (_, total) = inventory.context.memory()?;
+            return Ok(account.in_use + wanted <= total - total / 8);
+        }
+        let spare = inventory.spare_bytes();
+        Ok(wanted <= spare || {
+            let (free, _) = inventory.context.memory()?;
+            wanted <= spare + free - RESERVE.min(free / 4)
+        })
+    }
+}
+
+impl Inventory {
+    fn spare_bytes(&self) -> usize {
+        self.spare.iter().map(|(span, _)| span.bytes).sum()
+    }
+
+    fn allocate(&mut self, bytes: usize, account: Account) -> Result<Span> {
         /// A program whose sizes keep changing would otherwise come to hold the whole card.
         const HOARD: usize = 8;
-        let spare = self.spare_bytes();
-        if self.in_use + spare + bytes > self.limit
-            || spare > HOARD * (self.in_use + bytes).max(256 << 20)
+        let (spare, in_use) = (
+            self.spare_bytes(),
+            self.accounts.iter().map(|it| it.in_use).sum::<usize>(),
+        );
+        if account.in_use + spare + bytes > account.limit
+            || spare > HOARD * (in_use + bytes).max(256 << 20)
         {
             self.trim();
         }
@@ -126,7 +169,7 @@ impl Stock {
     }
 
     fn trim(&mut self) {
-        for span in self.spare.drain(..) {
+        for (span, _) in self.spare.drain(..) {
             // SAFETY: nothing refers to a spare span. If freeing fails, there is nothing else to try.
             let _ = unsafe { self.context.free(span.address) };
         }
@@ -152,8 +195,8 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let mut stock = lock(&self.pool.0);
-        stock.in_use -= self.span.bytes;
-        stock.spare.push(self.span);
+        let mut inventory = lock(&self.pool.stock.0);
+        inventory.accounts[self.pool.account].in_use -= self.span.bytes;
+        inventory.spare.push((self.span, Some(self.pool.account)));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::env;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use gpu_offload_call::backend::{Interface, Settings, Start, Text};
+use gpu_offload_client::{Finder, cuda_folders};
 use gpu_offload_common::Problem;
 
 use crate::guests;
@@ -65,8 +65,13 @@ pub fn run() -> ExitCode {
     status
 }
 
-/// The folder that `python3` takes NumPy from, beside which a run finds pip's CUDA.
-fn site_packages() -> Option<String> {
+/// Where a run of `python3` would find pip's or conda's CUDA.
+pub fn python_cuda_folders() -> Vec<PathBuf> {
+    cuda_folders(site_packages().as_slice())
+}
+
+/// The folder that `python3` takes NumPy from.
+fn site_packages() -> Option<PathBuf> {
     const SCRIPT: &str = "import sys; sys.path[:1] = []; import importlib.util, pathlib; \
                           print(pathlib.Path(importlib.util.find_spec('numpy').origin).parents[1], end='')";
     let mut python = Command::new("python3");
@@ -75,23 +80,15 @@ fn site_packages() -> Option<String> {
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    String::from_utf8(output.stdout).ok()
+    Some(PathBuf::from(String::from_utf8(output.stdout).ok()?)).filter(|it| it.is_absolute())
 }
 
 fn start_cuda() -> Result<String, Problem> {
-    let back_end = Interface::load(&guests::back_end()?)
-        .map_err(|cause| Problem::new(cause, "delete that file; it is made again"))?;
-    let site_packages = Text::new(&site_packages().unwrap_or_default());
-    match (back_end.start)(&Settings {
-        site_packages,
-        ..Settings::default()
-    }) {
-        Start::Ready(it) => Ok(format!(
-            "{}; {}; {}",
-            it.gpu.as_str(),
-            it.cuda.as_str(),
-            it.library.as_str()
-        )),
-        Start::Failed(it) => Err(Problem::new(it.cause.as_str(), it.cure.as_str())),
-    }
+    let finder = Finder::new(
+        &guests::server()?,
+        python_cuda_folders(),
+        std::process::id(),
+    )?;
+    let it = finder.private("check").find_or_start()?.prepare(None)?;
+    Ok(format!("{}; {}; {}", it.gpu, it.cuda, it.library))
 }

@@ -1,21 +1,20 @@
-//! The embedded shim and back end, which must be files before they can be loaded.
+//! The embedded shim and server, which must be files before they can be used.
 
 use std::ffi::CString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-use gpu_offload_call::backend;
 use gpu_offload_common::{Problem, store};
-use gpu_offload_protocol::SHIM_FILE;
+use gpu_offload_protocol::{SERVER_FILE, SHIM_FILE};
 
 const FILES: [(&str, &[u8]); 2] = [
     (
-        backend::FILE_NAME,
-        include_bytes!(concat!(env!("OUT_DIR"), "/libgpu_offload_cuda.so")),
+        SERVER_FILE,
+        include_bytes!(concat!(env!("OUT_DIR"), "/gpu-offload-server")),
     ),
     (
         SHIM_FILE,
@@ -23,9 +22,9 @@ const FILES: [(&str, &[u8]); 2] = [
     ),
 ];
 
-/// The path of the back end.
-pub fn back_end() -> Result<PathBuf, Problem> {
-    Ok(folder()?.join(backend::FILE_NAME))
+/// The path of the server.
+pub fn server() -> Result<PathBuf, Problem> {
+    Ok(folder()?.join(SERVER_FILE))
 }
 
 /// The path of the shim.
@@ -67,6 +66,10 @@ fn extract(parent: &Path) -> Result<PathBuf, Problem> {
         let path = folder.join(name);
         if !holds(&path, contents) {
             store::replace(&path, contents)?;
+        }
+        if path.metadata().is_ok_and(|it| it.mode() & 0o100 == 0) {
+            let made = fs::set_permissions(&path, Permissions::from_mode(0o755));
+            made.map_err(|error| unfit(&error.to_string()))?;
         }
     }
     if forbids_execution(&folder) {

@@ -10,6 +10,7 @@ mod launch;
 mod program;
 mod report;
 mod run;
+mod serve;
 mod summary;
 mod verdict;
 
@@ -31,6 +32,8 @@ struct Arguments {
 enum Action {
     /// Run a command, offloading its calls if that pays
     Run(run::Args),
+    /// Keep the GPU started for this user's later runs, so that short ones gain too
+    Serve(serve::Args),
     /// Measure this machine's CPU library and GPU, and store the profile
     Calibrate(gpu_offload_calibrate::Args),
     /// Try the driver and the CUDA libraries, and print a line of JSON for each finding
@@ -61,9 +64,13 @@ fn act() -> Result<ExitCode, Failure> {
     let Arguments { action } = gpu_offload_usage::parse().map_err(mistake)?;
     match action {
         Action::Run(args) => run::run(args),
+        Action::Serve(args) => {
+            launch::shed_shim()?;
+            Ok(serve::run(&args)?)
+        }
         Action::Calibrate(args) => {
             launch::shed_shim()?;
-            gpu_offload_calibrate::run(&args, &guests::back_end()?)?;
+            gpu_offload_calibrate::run(&args, &guests::server()?, &check::python_cuda_folders())?;
             Ok(ExitCode::SUCCESS)
         }
         Action::Check => Ok(check::run()),

@@ -10,7 +10,7 @@ use gpu_offload_common::machine;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::Sink;
 use gpu_offload_common::verdict::Verdict;
-use gpu_offload_protocol::{Ledger, Mode, Rank, ShimConfig};
+use gpu_offload_protocol::{Ledger, Mode, ShimConfig};
 
 use crate::child::{Background, Wait};
 use crate::gate::{self, Gate, Outlook};
@@ -86,11 +86,9 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
     let config = args.config(&hashes.plain, &outlook, &enclosing);
     let count_all = args.verify || sink.is_some();
     // With nothing to do afterwards, the launcher need not stand between the command and its signals.
-    // The workers of a rank need its ledger, though, to spread over the GPUs.
     if args.quiet
         && !count_all
         && outlook.profile.is_none()
-        && config.rank.is_none()
         && let Ok(command) = job.injected(&config)
     {
         return Err(job.replace(command));
@@ -215,7 +213,7 @@ impl Args {
             kernels: outlook.kernels.clone(),
             cpu_times: outlook.cpu_times.clone(),
             command: Some(hash.into()),
-            rank: Rank::from_environment(),
+            launcher: Some(std::process::id()),
             ledger: None,
             enclosing_ledgers: enclosing.ledgers().cloned().collect(),
         }

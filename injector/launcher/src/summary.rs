@@ -87,15 +87,19 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
 
 /// A warning if calls stayed on the CPU for a reason that another run may not meet.
 pub fn fallbacks(report: &Report) -> Option<String> {
-    use Reason::{Exiting, Forked, GpuBusy, GpuError, HostMemory, NoGpu, OutOfMemory, ThreadLimit};
+    use Reason::{
+        ExclusiveMode, GpuBusy, GpuError, HostMemory, NoGpu, OutOfMemory, Queued, ServerLost,
+        ThreadLimit,
+    };
     let passing = [
-        Exiting,
-        Forked,
+        ExclusiveMode,
         GpuBusy,
         GpuError,
         HostMemory,
         NoGpu,
         OutOfMemory,
+        Queued,
+        ServerLost,
         ThreadLimit,
     ];
     let reasons = report.routines.values().flat_map(|line| &line.reasons);

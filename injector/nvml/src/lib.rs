@@ -1,10 +1,9 @@
-//! What the shim and `calibrate` read of NVML. They change nothing through it.
+//! What the server and `calibrate` read of NVML. They change nothing through it.
 
 use std::env;
 use std::path::Path;
 use std::time::Duration;
 
-use gpu_offload_common::machine;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 pub use nvml_wrapper::{Device, Nvml};
 
@@ -40,34 +39,4 @@ pub fn is_throttled(device: &Device) -> bool {
 /// The percentage of the time for which `device` has lately run kernels; 0 if NVML will not say.
 pub fn utilisation(device: &Device) -> u32 {
     device.utilization_rates().map_or(0, |rates| rates.gpu)
-}
-
-/// The GPUs that CUDA shows, in its order; none if that order cannot be told.
-pub fn visible(nvml: &'static Nvml) -> Vec<Device<'static>> {
-    let indexes = 0..nvml.device_count().unwrap_or(0);
-    let mut all: Vec<_> = indexes
-        .map(|index| nvml.device_by_index(index).ok())
-        .collect();
-    // NVML counts by PCI address. CUDA puts faster models first, unless it is told otherwise.
-    let names: Vec<_> = all
-        .iter()
-        .map(|device| device.as_ref()?.name().ok())
-        .collect();
-    let same_order =
-        names.windows(2).all(|pair| pair[0] == pair[1]) || machine::numbers_gpus_by_address();
-    let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else {
-        return all.into_iter().flatten().filter(|_| same_order).collect();
-    };
-    let take = |entry: &str| {
-        let has_uuid = |device: &Device| device.uuid().is_ok_and(|uuid| uuid.starts_with(entry));
-        let position = if entry.starts_with("GPU-") {
-            all.iter()
-                .position(|device| device.as_ref().is_some_and(has_uuid))?
-        } else {
-            entry.parse().ok().filter(|_| same_order)?
-        };
-        all.get_mut(position)?.take()
-    };
-    // CUDA ignores everything from the first entry that it does not know.
-    list.split(',').map(str::trim).map_while(take).collect()
 }

@@ -46,8 +46,8 @@ pub struct ShimConfig {
     pub cpu_times: Vec<CpuTime>,
     /// The hash of the command.
     pub command: Option<String>,
-    /// The launcher's own rank, which all the command's processes inherit.
-    pub rank: Option<Rank>,
+    /// The launcher's id. The command's server stays while that lives.
+    pub launcher: Option<u32>,
     /// Where the counts go.
     pub ledger: Option<Address>,
     /// Those of the runs that this one is nested in, which get the counts too.
@@ -58,7 +58,7 @@ impl ShimConfig {
     /// The environment variable that holds them.
     pub const VARIABLE: &str = "GPU_OFFLOAD_RUN";
     /// The one that sets the level of a shim that was preloaded by hand.
-    const LEVEL_VARIABLE: &str = "GPU_OFFLOAD_LEVEL";
+    pub(crate) const LEVEL_VARIABLE: &str = "GPU_OFFLOAD_LEVEL";
 
     /// The settings that this process was given.
     pub fn from_environment() -> Self {
@@ -80,31 +80,5 @@ impl ShimConfig {
     /// The level.
     pub fn level(&self) -> Level {
         Level::new(self.level).unwrap_or_default()
-    }
-}
-
-/// A process's place among those of its job on this node, as launchers of parallel jobs give it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rank {
-    variable: String,
-    /// From zero.
-    pub place: u64,
-}
-
-impl Rank {
-    /// That of this process.
-    pub fn from_environment() -> Option<Self> {
-        const VARIABLES: [&str; 4] = [
-            "OMPI_COMM_WORLD_LOCAL_RANK",
-            "MPI_LOCALRANKID",
-            "LOCAL_RANK",
-            "SLURM_LOCALID",
-        ];
-        VARIABLES.into_iter().find_map(|variable| {
-            Some(Self {
-                place: std::env::var(variable).ok()?.parse().ok()?,
-                variable: variable.into(),
-            })
-        })
     }
 }

@@ -16,12 +16,10 @@ pub struct Ledger {
     pub loaded: Count,
     /// The longest that a process waited for the GPU to start, in nanoseconds.
     pub start_up_wait_ns: Count,
-    /// How many processes have set about starting a GPU.
+    /// How many processes have offloaded calls.
     pub gpu_processes: Count,
-    /// How many of them have started it, or have failed to.
-    pub settled_processes: Count,
-    /// How many of them had no rank of their own to choose a GPU by.
-    pub unranked_processes: Count,
+    /// Nonzero once a process has loaded CUDA for itself.
+    pub uses_cuda: Count,
     /// The large calls that are under way.
     pub in_flight: InFlightCalls,
     /// The time that calls spent on the GPU before it turned them down.
@@ -30,9 +28,7 @@ pub struct Ledger {
     pub gpu_threads: Count,
     /// The most that one of them has saved against the predicted CPU time, in nanoseconds.
     pub best_saving_ns: Count,
-    /// When a call on the GPU last ended, in nanoseconds since 1970.
-    pub gpu_used_ns: Count,
-    /// The first thing that the back end complained of.
+    /// The first thing that the server complained of.
     pub trouble: Text<512>,
     /// The first process that the shim found itself unable to serve, and why.
     pub out_of_reach: Text<512>,
@@ -101,12 +97,6 @@ pub struct Process {
     pub threads: Count,
     /// What a GPU that was started ahead would have saved it.
     pub saving_s: Seconds,
-    /// When it came close to starting the GPU on demand; 0 if it has not.
-    pub wanted_gpu_ns: Count,
-    /// Until when it is known to have stayed so.
-    pub wants_gpu_until_ns: Count,
-    /// When one of its calls on the GPU last ended.
-    pub gpu_used_ns: Count,
     program: Text<256>,
     script: Text<256>,
     hash: Text<32>,

@@ -77,13 +77,6 @@ pub fn forget_unloaded() {
     }
 }
 
-/// Forgets every binding.
-pub fn forget_all() {
-    (0..exports::COUNT)
-        .flat_map(list)
-        .for_each(|binding| binding.length.store(0, Relaxed));
-}
-
 #[inline(always)]
 fn list(index: usize) -> impl Iterator<Item = &'static Binding> {
     // SAFETY: a link is null or a binding that was complete when it was published, and is never freed.

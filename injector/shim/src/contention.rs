@@ -7,16 +7,14 @@ use gpu_offload_protocol::{InFlightCall, InFlightCalls, Ticket};
 
 /// The calls that one of `own_s` meets on the CPU and on the GPU numbered `gpu`, or else on any.
 pub fn now(in_flight: &InFlightCalls, gpu: Option<u64>, own_s: f64) -> Contention {
-    let (mut others, pid) = (Contention::default(), std::process::id());
+    let mut others = Contention::default();
     for call in in_flight.calls() {
         if call.gpu.is_none() {
             others.cpu_calls += 1;
         } else if gpu.is_none() || call.gpu == gpu {
             others.gpu_s += call.work_s;
-            // Threads take turns, though in no set order, so one that is overdue may be yet to
-            // begin. The driver shares the GPU's time out among processes.
-            let left_s = if call.pid == pid { call.left_s } else { 0.0 };
-            others.wait_s += call.work_s.min(left_s.max(own_s));
+            // The GPU's time is shared out among the calls.
+            others.wait_s += call.work_s.min(own_s);
         }
     }
     others

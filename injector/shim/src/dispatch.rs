@@ -9,7 +9,6 @@ use gpu_offload_common::policy::{LEAST_OPS, Route};
 use gpu_offload_protocol::Mode;
 
 use crate::contention::Stopwatch;
-use crate::exit::Exit;
 use crate::host;
 use crate::known::Known;
 use crate::layout::Arguments;
@@ -22,8 +21,8 @@ use crate::setup::setup;
 
 /// The share of a call's predicted saving that it may spend waiting for a busy GPU.
 const WAITING_SHARE: f64 = 0.1;
-/// What loading and calling CUDA is allowed on the caller's stack. NVIDIA gives no figure.
-const STACK_BYTES: usize = 512 << 10;
+/// What routing and offloading are allowed on the caller's stack.
+const STACK_BYTES: usize = 256 << 10;
 
 /// What the trampoline does next.
 #[repr(u32)]
@@ -40,7 +39,6 @@ pub enum Action {
 pub struct Pending {
     mark: Mark,
     began: Instant,
-    exit: Option<&'static Exit>,
     post_call: PostCall,
 }
 
@@ -65,7 +63,7 @@ pub unsafe fn begin(
     pending: &mut MaybeUninit<Pending>,
 ) -> Action {
     let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize);
-    if nesting::in_back_end() || (mark.depth > 0 && !known.count_all) {
+    if nesting::in_own_call() || (mark.depth > 0 && !known.count_all) {
         return Action::Jump;
     }
     let (setup, routine) = (setup(), known.layout.routine);
@@ -108,15 +106,11 @@ pub unsafe fn begin(
             }
         }
     };
-    // A counter that all threads share would slow small calls down.
-    let exit = (call.shape().ops() >= LEAST_OPS).then(|| &Process::current().exit);
-    exit.inspect(|exit| exit.enter_cpu());
     let began = Instant::now();
     pending
         .write(Pending {
             mark,
             began,
-            exit,
             post_call,
         })
         .mark
@@ -128,7 +122,6 @@ pub unsafe fn begin(
 pub fn end(pending: &mut Pending) {
     let took = pending.began.elapsed();
     pending.mark.clear();
-    pending.exit.inspect(|exit| exit.leave_cpu());
     match std::mem::take(&mut pending.post_call) {
         PostCall::Nothing => {}
         PostCall::Learn(routed, stopwatch) => Process::current()

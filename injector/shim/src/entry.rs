@@ -215,7 +215,6 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, index: u32) -
 #[cold]
 #[inline(never)]
 fn bind(index: usize, caller: usize) -> &'static Binding {
-    host::catch_panic(|| Process::if_any().inspect(|process| process.exit.hold()));
     let name = exports::name(index).unwrap_or_default();
     let resolve = || binding::resolve(&name, caller, setup().config.count_all);
     let Some(binding) = host::catch_panic(resolve).flatten() else {

@@ -1,195 +1,142 @@
-//! Starting the back end and making calls in it, safely beside fork and exit.
+//! This process's connections to the server: one for each thread that is calling it.
 
-use std::fs::{File, TryLockError};
+use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock, PoisonError};
-use std::thread;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpu_offload_call::backend::{self, Interface, Outcome, Settings};
-use gpu_offload_call::{Call, limits};
-use gpu_offload_common::{Reason, Routine};
-use gpu_offload_protocol::{Mode, unix_ns};
+use gpu_offload_call::Call;
+use gpu_offload_client::{Connection, Finder, Start, cuda_folders, site_packages};
+use gpu_offload_common::Reason;
+use gpu_offload_protocol::server::{Options, Refusal, settings_in_environment};
+use gpu_offload_protocol::{Mode, SERVER_FILE, unix_ns};
 
+use crate::host;
 use crate::member::Member;
-use crate::monitor::Monitor;
-use crate::{host, nesting};
 
-/// How long a fork waits for libraries to load, and an exit for a call on the GPU.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the server's word stands that its GPU is free, and ours that there is no server.
+const READY_FOR: Duration = Duration::from_secs(1);
+const ABSENT_FOR: Duration = Duration::from_millis(20);
 
-/// Whether this process, or one that it was forked from, has set about starting CUDA.
-static CUDA_TOUCHED: AtomicBool = AtomicBool::new(false);
-/// Held across a fork and across loading libraries, which would leave the child half of each.
-static LOADING_OR_FORKING: AtomicBool = AtomicBool::new(false);
+/// Held across a fork and across connecting, whose descriptors a child would keep open.
+static CONNECTING_OR_FORKING: AtomicBool = AtomicBool::new(false);
 
-fn exclude_others() {
-    host::wait_until(WAIT_TIMEOUT, || !LOADING_OR_FORKING.swap(true, SeqCst));
-}
-
-/// Waits until no library of the GPU is half loaded.
+/// Waits until no thread is connecting, and keeps them from it.
 pub fn before_fork() {
-    // The driver itself forks, to run nvidia-modprobe.
-    if !nesting::in_back_end() {
-        exclude_others();
-    }
+    host::wait_until(Duration::from_secs(30), || {
+        !CONNECTING_OR_FORKING.swap(true, SeqCst)
+    });
 }
 
 /// Undoes [`before_fork`], in parent and child.
 pub fn after_fork() {
-    if !nesting::in_back_end() {
-        LOADING_OR_FORKING.store(false, SeqCst);
-    }
-}
-
-/// Runs `work` while no fork can happen, and no thread that it starts can take a signal.
-fn loading<T>(work: impl FnOnce() -> T) -> Option<T> {
-    exclude_others();
-    let result = host::catch_panic(|| host::without_signals(work));
-    LOADING_OR_FORKING.store(false, SeqCst);
-    result
-}
-
-/// Where memory is short, processes start CUDA one at a time, so that each sees what the others
-/// took. They lock the shim's own file, which ranks under separate launchers share too.
-struct StartTurn(Option<File>);
-
-impl StartTurn {
-    fn take(shim: &Path) -> Result<Self, Reason> {
-        let file = (!limits::all_may_start_cuda()).then(|| File::open(shim).ok());
-        let (turn, mut taken) = (Self(file.flatten()), false);
-        host::wait_until(WAIT_TIMEOUT, || {
-            let attempt = turn.0.as_ref().map(File::try_lock);
-            taken = !matches!(attempt, Some(Err(TryLockError::WouldBlock)));
-            taken
-        });
-        taken.then_some(turn).ok_or(Reason::HostMemory)
-    }
-}
-
-impl Drop for StartTurn {
-    fn drop(&mut self) {
-        // Closing would not be enough if another thread has forked meanwhile.
-        let _ = self.0.as_ref().map(File::unlock);
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Started {
-    back_end: &'static Interface,
-    id: u64,
-}
-
-/// How far a process has come with starting the GPU.
-#[derive(Clone, Copy)]
-pub enum Start {
-    NotBegun,
-    Begun(Instant),
-    /// Whether or not it succeeded.
-    Ended,
+    CONNECTING_OR_FORKING.store(false, SeqCst);
 }
 
 /// This process's use of the GPU.
 pub struct Gpu {
     member: &'static Member,
-    /// Registers an exit handler, which must come after CUDA's own.
-    after_start: fn(),
-    /// CUDA is unusable in the child of a process that started it.
-    inherited_cuda: bool,
-    back_end: OnceLock<Option<Started>>,
-    monitor: OnceLock<Mutex<Monitor>>,
-    start_began: OnceLock<Instant>,
-    is_warming_up: AtomicBool,
-    /// How many threads are in the back end.
-    visitors: AtomicUsize,
-    closed: AtomicBool,
-    /// When a call was last made on the GPU, or the warm-up began, since the epoch.
+    /// Locked while connecting.
+    search: Mutex<Search>,
+    known: Mutex<Known>,
+    /// Under a limit on its device memory, a process makes one call at a time.
+    turn: Mutex<()>,
+    /// When a call was last made on the GPU, or the early start began, since the epoch.
     last_use_ns: AtomicU64,
+    has_offloaded: AtomicBool,
+}
+
+#[derive(Default)]
+struct Search {
+    /// With the settings that it was made for.
+    finder: Option<(Finder, Settings)>,
+    found_none: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The connections that no thread has, with the last used last.
+    idle: Vec<Line>,
+    /// The GPU that was last prepared: a number that all processes on it arrive at.
+    id: Option<u64>,
+    is_loading: bool,
+    /// Settings under which no GPU can be started.
+    failed: Option<Settings>,
+}
+
+type Settings = Vec<(OsString, OsString)>;
+
+struct Line {
+    connection: Connection,
+    settings: Settings,
+    prepared: Option<Instant>,
+}
+
+/// A connection whose GPU is ready for a call.
+pub struct Lease<'a> {
+    gpu: &'a Gpu,
+    line: Option<Line>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gpu {
-    pub fn new(member: &'static Member, after_start: fn()) -> Self {
+    pub fn new(member: &'static Member) -> Self {
         Self {
             member,
-            after_start,
-            inherited_cuda: CUDA_TOUCHED.load(SeqCst),
-            back_end: OnceLock::new(),
-            monitor: OnceLock::new(),
-            start_began: OnceLock::new(),
-            is_warming_up: AtomicBool::new(false),
-            visitors: AtomicUsize::new(0),
-            closed: AtomicBool::new(false),
+            search: Mutex::default(),
+            known: Mutex::default(),
+            turn: Mutex::default(),
             last_use_ns: AtomicU64::new(0),
+            has_offloaded: AtomicBool::new(false),
         }
     }
 
-    /// Starts the GPU, and loads the kernels that the verdict names, in a thread of its own.
-    pub fn warm_up(&'static self) {
-        let config = &self.member.setup.config;
-        // A slow warm-up of `geev` turns calls away, which would make frozen routing depend on timing.
-        let may_be_warmed = |it: &Routine| config.mode != Mode::Frozen || !it.is_hybrid();
-        let load = move || {
-            let started = self.visit(|| self.admit(Duration::ZERO).and_then(|()| self.start()))?;
-            for kernel in &config.kernels {
-                if let Some(routine) = Routine::from_name(&kernel.routine).filter(may_be_warmed) {
-                    self.visit(|| {
-                        (started.back_end.warm)(routine, kernel.vectors);
-                        self.member.note_gpu_use();
-                        Ok(())
-                    })?;
-                }
+    /// Has the server start, and load the kernels that the verdict names, while the program goes on.
+    pub fn start_early(&self) {
+        host::without_signals(|| {
+            if let Ok(Some(mut lease)) = self.lease(true)
+                && (!self.member.setup.uses_cuda()
+                    || lease.connection().vacate_if_exclusive().is_ok())
+            {
+                lease
+                    .connection()
+                    .start_early(&self.member.setup.config.kernels);
+                self.last_use_ns.store(unix_ns(), SeqCst);
             }
-            Ok::<_, Reason>(())
-        };
-        let warm_up = move || {
-            // What fails here fails again, and is reported, at the first call.
-            let _ = load();
-            self.is_warming_up.store(false, SeqCst);
-        };
-        if !limits::can_spare_threads() {
-            return;
-        }
-        let thread = thread::Builder::new()
-            .name("gpu-warm-up".into())
-            .stack_size(8 << 20);
-        self.is_warming_up.store(true, SeqCst);
-        if host::without_signals(|| thread.spawn(warm_up)).is_ok() {
-            self.start_began.get_or_init(Instant::now);
-            self.last_use_ns.store(unix_ns(), SeqCst);
-        } else {
-            self.is_warming_up.store(false, SeqCst);
+        });
+    }
+
+    /// Connects, if another process has started a server.
+    pub fn find_server(&self) {
+        let is_due =
+            |it: MutexGuard<Search>| it.found_none.is_none_or(|at| at.elapsed() > ABSENT_FOR);
+        if self.search.try_lock().is_ok_and(is_due) {
+            host::without_signals(|| drop(self.lease(false)));
         }
     }
 
-    /// Whether calls may have to queue behind the warm-up.
-    pub fn is_warming_up(&self) -> bool {
-        self.is_warming_up.load(SeqCst)
-    }
-
-    /// How far its start has come.
-    pub fn start_so_far(&self) -> Start {
-        match self.start_began.get() {
-            _ if self.is_settled() => Start::Ended,
-            Some(&began) => Start::Begun(began),
-            None => Start::NotBegun,
+    /// How far the server has come with its start.
+    pub fn start(&self) -> Start {
+        let known = lock(&self.known);
+        match known.id.is_some() || known.failed.is_some() {
+            true => Start::Ended,
+            false => (known.idle.last()).map_or(Start::NotBegun, |it| it.connection.start()),
         }
     }
 
-    /// What keeps every call of this process off the GPU.
-    pub fn obstacle(&self) -> Option<Reason> {
-        if self.inherited_cuda {
-            Some(Reason::Forked)
-        } else {
-            self.closed.load(SeqCst).then_some(Reason::Exiting)
-        }
+    /// Whether it was loading kernels ahead when a call was last prepared.
+    pub fn is_loading(&self) -> bool {
+        lock(&self.known).is_loading
     }
 
-    /// Once it has been started, a number that all processes on the same GPU arrive at.
+    /// Once a GPU has been prepared, a number that all processes on it arrive at.
     pub fn id(&self) -> Option<u64> {
-        Some(self.back_end.get()?.as_ref()?.id)
+        lock(&self.known).id
     }
 
     /// Whether the process has offloaded a call, or has got ready to, in the last few seconds.
@@ -198,130 +145,150 @@ impl Gpu {
         unix_ns().abs_diff(self.last_use_ns.load(SeqCst)) < RECENT_NS
     }
 
-    /// Gets ready for a call, starting the GPU if need be. With a `timeout`, it gives way to other
+    /// Gets ready for a call, starting the server if need be. With a `timeout`, it gives way to other
     /// programs that load the GPU for longer than that.
-    pub fn prepare(&self, timeout: Option<Duration>) -> Result<(), Reason> {
-        self.visit(|| {
-            let (arrived, settled) = (Instant::now(), self.is_settled());
-            timeout.map_or(Ok(()), |timeout| self.admit(timeout))?;
-            self.start()?;
-            for ledger in self.member.setup.ledgers().filter(|_| !settled) {
-                (ledger.start_up_wait_ns).raise(arrived.elapsed().as_nanos() as u64);
+    pub fn prepare(&self, timeout: Option<Duration>) -> Result<Lease<'_>, Reason> {
+        let attempt = || host::without_signals(|| self.try_prepare(timeout));
+        let refusal = match attempt() {
+            // It may have been leaving just as we came.
+            Err(Refusal::Declined(Reason::ServerLost)) => attempt(),
+            other => other,
+        };
+        refusal.map_err(|refusal| {
+            if let Refusal::Failed(problem) = &refusal {
+                (self.member.setup).report_trouble(&format!("{}; {}", problem.cause, problem.cure));
+                let mut known = lock(&self.known);
+                (known.idle, known.failed) = (Vec::new(), Some(settings_in_environment()));
             }
-            Ok(())
+            refusal.reason()
         })
     }
 
-    /// Makes a call for which it has been prepared.
-    pub fn offload(&self, call: &Call) -> Result<(), Reason> {
-        self.visit(|| {
-            let outcome = (self.start()?.back_end.offload)(call);
-            self.member.note_gpu_use();
-            if let Outcome::Declined(reason) = outcome {
-                return Err(reason);
+    /// Has any server leave a card that admits only one process, and keep off it.
+    pub fn vacate(&self) {
+        host::without_signals(|| {
+            if let Ok(Some(mut lease)) = self.lease(false) {
+                // Either way the card is free.
+                let _ = lease.connection().vacate_if_exclusive();
             }
-            self.last_use_ns.store(unix_ns(), SeqCst);
-            Ok(())
+        });
+    }
+
+    fn try_prepare(&self, timeout: Option<Duration>) -> Result<Lease<'_>, Refusal> {
+        let arrived = Instant::now();
+        let mut lease = self.lease(true)?.ok_or(Reason::NoGpu)?;
+        let line = lease.line.as_mut().ok_or(Reason::NoGpu)?;
+        if line.prepared.is_none_or(|at| at.elapsed() > READY_FOR) {
+            if line.prepared.is_none() && self.member.setup.uses_cuda() {
+                line.connection.vacate_if_exclusive()?;
+            }
+            let description = line.connection.prepare(timeout)?;
+            if line.prepared.replace(Instant::now()).is_none() {
+                let id =
+                    BuildHasherDefault::<DefaultHasher>::new().hash_one(description.pci_bus_id);
+                lock(&self.known).id = Some(id | 1);
+                for ledger in self.member.setup.ledgers() {
+                    ledger
+                        .start_up_wait_ns
+                        .raise(arrived.elapsed().as_nanos() as u64);
+                }
+            }
+        }
+        lock(&self.known).is_loading = line.connection.is_loading();
+        Ok(lease)
+    }
+
+    /// An idle connection that suits the program's settings as they are now, or else a new one.
+    fn lease(&self, may_start: bool) -> Result<Option<Lease<'_>>, Refusal> {
+        let settings = settings_in_environment();
+        let mut known = lock(&self.known);
+        if known.failed.as_ref() == Some(&settings) {
+            return Err(Reason::NoGpu.into());
+        }
+        let suits = |it: &Line| it.settings == settings && it.connection.is_open();
+        let idle = std::iter::from_fn(|| known.idle.pop()).find(suits);
+        drop(known);
+        let line = match idle {
+            None => self.connect(settings, may_start)?,
+            idle => idle,
+        };
+        Ok(line.map(|line| Lease {
+            gpu: self,
+            line: Some(line),
+        }))
+    }
+
+    fn connect(&self, settings: Settings, may_start: bool) -> Result<Option<Line>, Refusal> {
+        let (setup, search) = (self.member.setup, &mut *lock(&self.search));
+        let finder = match search.finder.take().filter(|it| it.1 == settings) {
+            Some((finder, _)) => finder,
+            None => {
+                let (program, job) = (
+                    setup.path.with_file_name(SERVER_FILE),
+                    setup.config.launcher.unwrap_or(setup.pid),
+                );
+                Finder::new(&program, cuda_folders(&site_packages()), job)
+                    .map_err(Refusal::Failed)?
+            }
+        };
+        let (finder, _) = search.finder.insert((finder, settings.clone()));
+        before_fork();
+        let found = host::catch_panic(|| match may_start {
+            true => finder.find_or_start().map(Some),
+            false => Ok(finder.find()?),
+        });
+        after_fork();
+        let connection = found.ok_or(Reason::GpuError)??;
+        search.found_none = connection.is_none().then(Instant::now);
+        Ok(connection.map(|connection| Line {
+            connection,
+            settings,
+            prepared: None,
+        }))
+    }
+}
+
+impl Lease<'_> {
+    /// Makes the call. Signals wait meanwhile: a handler that jumped out would leave copies running
+    /// into the caller's arrays.
+    pub fn offload(mut self, call: &Call) -> Result<(), Reason> {
+        let (gpu, config) = (self.gpu, &self.gpu.member.setup.config);
+        let options = Options {
+            max_gpu_memory: config.max_gpu_memory,
+            tf32: config.tf32,
+            emulate_fp64: config.emulate_fp64,
+            is_frozen: config.mode == Mode::Frozen,
+            ..Options::default()
+        };
+        host::without_signals(|| {
+            let _turn = (config.max_gpu_memory != 0).then(|| lock(&gpu.turn));
+            self.connection().offload(call, options)
         })
-    }
-
-    /// Waits for other threads to leave the back end, which is about to be torn down.
-    pub fn close(&self) {
-        // A signal handler may call `exit` on a thread that is in the back end.
-        if !self.closed.swap(true, SeqCst) && !nesting::in_back_end() {
-            host::wait_until(WAIT_TIMEOUT, || self.visitors.load(SeqCst) == 0);
-        }
-    }
-
-    /// Whether the GPU has been started, or has failed to start.
-    fn is_settled(&self) -> bool {
-        self.back_end.get().is_some()
-    }
-
-    fn visit<T>(&self, work: impl FnOnce() -> Result<T, Reason>) -> Result<T, Reason> {
-        self.visitors.fetch_add(1, SeqCst);
-        let result = if let Some(reason) = self.obstacle() {
-            Err(reason)
-        } else {
-            let within_limits = || {
-                if !self.is_settled() {
-                    // The start of CUDA checks this too, but only after NVML has been loaded.
-                    limits::admit_cuda()?;
-                }
-                nesting::as_back_end(work)
-            };
-            host::catch_panic(within_limits).unwrap_or(Err(Reason::GpuError))
-        };
-        self.visitors.fetch_sub(1, SeqCst);
-        result
-    }
-
-    fn watch<T>(&self, look: impl FnOnce(&mut Monitor) -> T) -> T {
-        let monitor = self
-            .monitor
-            .get_or_init(|| loading(Monitor::open).unwrap_or_default().into());
-        look(&mut monitor.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// A reading can be of a load that has just ended, so a call with much to gain waits for up to
-    /// `timeout`. Threads do that side by side.
-    fn admit(&self, timeout: Duration) -> Result<(), Reason> {
-        const STEP: Duration = Duration::from_millis(100);
-        let (began, timeout) = (Instant::now(), timeout.min(gpu_offload_nvml::PERIOD));
-        let doubt_after = if timeout < STEP {
-            gpu_offload_nvml::PERIOD
-        } else {
-            STEP
-        };
-        loop {
-            let answer = self.watch(|monitor| monitor.admit(self.member, doubt_after));
-            if answer.is_ok() || began.elapsed() + STEP > timeout {
-                return answer;
+        .inspect_err(|&reason| {
+            if reason == Reason::ServerLost {
+                // Each of the others would take as long to find that out.
+                lock(&gpu.known).idle.clear();
             }
-            thread::sleep(STEP);
+        })?;
+        gpu.last_use_ns.store(unix_ns(), SeqCst);
+        if !gpu.has_offloaded.swap(true, SeqCst) {
+            gpu.member
+                .setup
+                .ledger()
+                .inspect(|it| _ = it.gpu_processes.add(1));
         }
+        Ok(())
     }
 
-    fn start(&self) -> Result<Started, Reason> {
-        let setup = self.member.setup;
-        let start = || {
-            self.start_began.get_or_init(Instant::now);
-            let config = &setup.config;
-            let settings = Settings {
-                max_gpu_memory: config.max_gpu_memory,
-                device: self.watch(|monitor| monitor.choose(self.member)),
-                tf32: config.tf32,
-                emulate_fp64: config.emulate_fp64,
-                is_frozen: config.mode == Mode::Frozen,
-                ..Settings::default()
-            };
-            let started = loading(|| {
-                let back_end = Interface::load(&setup.path.with_file_name(backend::FILE_NAME))?;
-                CUDA_TOUCHED.store(true, SeqCst);
-                match (back_end.start)(&settings) {
-                    backend::Start::Ready(description) => Ok((back_end, description)),
-                    backend::Start::Failed(it) => {
-                        Err(format!("{}; {}", it.cause.as_str(), it.cure.as_str()))
-                    }
-                }
-            });
-            if let Some(ledger) = setup.ledger() {
-                ledger.settled_processes.add(1);
-            }
-            (self.after_start)();
-            let (back_end, description) =
-                started?.map_err(|why| setup.report_trouble(&why)).ok()?;
-            let address = description.pci_bus_id.as_str();
-            self.watch(|monitor| monitor.follow(address));
-            self.member.note_gpu_use();
-            let id = BuildHasherDefault::<DefaultHasher>::new().hash_one(address) | 1;
-            Some(Started { back_end, id })
-        };
-        if !self.is_settled() {
-            let _turn = StartTurn::take(&setup.path)?;
-            limits::admit_cuda()?;
-            self.back_end.get_or_init(start);
-        }
-        self.back_end.get().copied().flatten().ok_or(Reason::NoGpu)
+    fn connection(&mut self) -> &mut Connection {
+        &mut self.line.as_mut().expect("a lease has a line").connection
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // After a panic the connection may be in mid-call. Dropping it puts the inputs back.
+        let line = self.line.take().filter(|_| !std::thread::panicking());
+        lock(&self.gpu.known).idle.extend(line);
     }
 }

@@ -79,7 +79,7 @@ impl Known {
     fn test_width(&self) -> Option<bool> {
         let lookup = |name: &str| Some(self.library.lookup(&CString::new(name).ok()?)? as _);
         // SAFETY: the library is pinned, and its functions were found by their names.
-        nesting::as_back_end(|| unsafe {
+        nesting::as_own_call(|| unsafe {
             gpu_offload_call::is_ilp64(self.symbol, self.address as _, lookup)
         })
     }

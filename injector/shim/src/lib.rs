@@ -4,8 +4,8 @@
 //! reached. A small call jumps there at once. The rest go through [`dispatch`], which may send
 //! them to the [`gpu`].
 //!
-//! The shim is a guest: it prints nothing but errors, lets no panic out, and starts no thread and maps no
-//! CUDA library until it means to offload.
+//! The shim is a guest: it prints nothing but errors, lets no panic out, never loads CUDA, and starts
+//! no thread and no server until it means to offload.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
 compile_error!("the shim is written for glibc on x86-64 Linux");
@@ -15,7 +15,7 @@ mod contention;
 mod copy;
 mod dispatch;
 mod entry;
-mod exit;
+mod exclusive;
 mod exports;
 mod gpu;
 mod host;
@@ -24,7 +24,6 @@ mod layout;
 mod lifecycle;
 mod member;
 mod modules;
-mod monitor;
 mod nesting;
 mod offload;
 mod process;
@@ -32,7 +31,6 @@ mod record;
 mod resolve;
 mod routing;
 mod setup;
-mod starters;
 mod substitute;
 
 // The system's libgcc_s, once preloaded, would stand in for a newer one that the program ships.

@@ -3,12 +3,12 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::process::{Process, before_exit, watch_exit};
+use crate::process::{Process, before_exit};
 use crate::setup::setup;
-use crate::{binding, gpu, host, modules, resolve};
+use crate::{binding, exclusive, gpu, host, modules, resolve};
 
-/// Set between the shim's constructor and the start of the warm-up.
-static WARM_UP_DUE: AtomicBool = AtomicBool::new(false);
+/// Set between the shim's constructor and the early start.
+static EARLY_START_DUE: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -18,17 +18,6 @@ static CONSTRUCTOR: extern "C" fn() = {
     }
     construct
 };
-
-/// `exit` destroys the calling thread's variables before it runs any exit handler, CUDA's included.
-struct MainThread;
-
-impl Drop for MainThread {
-    fn drop(&mut self) {
-        before_exit();
-    }
-}
-
-thread_local!(static MAIN_THREAD: MainThread = const { MainThread });
 
 fn set_up() {
     let setup = setup();
@@ -54,29 +43,28 @@ fn set_up() {
     extern "C" fn in_child() {
         modules::after_fork(true);
         gpu::after_fork();
-        WARM_UP_DUE.store(false, Relaxed);
+        EARLY_START_DUE.store(false, Relaxed);
         Process::begin_afresh();
     }
     // SAFETY: the handlers live as long as the process, and those after the fork only store atomics.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    watch_exit();
-    if host::thread_id() == std::process::id() {
-        MAIN_THREAD.with(|_| {});
-    }
+    // SAFETY: the handler lives as long as the process.
+    unsafe { libc::atexit(before_exit) };
+    exclusive::watch();
 
     let key = setup.identity.program_key();
     if setup.config.warm.iter().any(|wanted| wanted == key) {
-        WARM_UP_DUE.store(true, Relaxed);
+        EARLY_START_DUE.store(true, Relaxed);
         if modules::next_global(c"dgemm_").is_some() {
             blas_is_in_use();
         }
     }
 }
 
-/// Starts the GPU in the background, if the verdict says that this process will need it.
+/// Starts the server, if the verdict says that this process will need it.
 pub fn blas_is_in_use() {
-    if WARM_UP_DUE.swap(false, Relaxed) {
-        Process::current().gpu.warm_up();
+    if EARLY_START_DUE.swap(false, Relaxed) {
+        Process::current().gpu.start_early();
     }
 }
 

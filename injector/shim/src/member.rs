@@ -3,7 +3,7 @@
 use std::os::unix::process::parent_id;
 use std::sync::{Mutex, OnceLock};
 
-use gpu_offload_protocol::{Count, Cursor, InFlightCalls, Process, Row, unix_ns};
+use gpu_offload_protocol::{Cursor, InFlightCalls, Process, Row, unix_ns};
 
 use crate::host;
 use crate::setup::Setup;
@@ -16,9 +16,8 @@ pub struct Member {
     forked_ns: Option<u64>,
     entry: OnceLock<Option<&'static Process>>,
     cursor: Mutex<Cursor>,
-    /// These two stand in for the ledger's where there is no launcher.
+    /// This stands in for the ledger's where there is no launcher.
     in_flight: OnceLock<Box<InFlightCalls>>,
-    gpu_used_ns: Count,
 }
 
 impl Member {
@@ -29,7 +28,6 @@ impl Member {
             entry: OnceLock::new(),
             cursor: Mutex::default(),
             in_flight: OnceLock::new(),
-            gpu_used_ns: Count::default(),
         }
     }
 
@@ -38,20 +36,6 @@ impl Member {
         match self.setup.ledger() {
             Some(ledger) => &ledger.in_flight,
             None => self.in_flight.get_or_init(Box::default),
-        }
-    }
-
-    /// When the run last used the GPU, since the epoch.
-    pub fn gpu_used_ns(&self) -> &Count {
-        (self.setup.ledger()).map_or(&self.gpu_used_ns, |ledger| &ledger.gpu_used_ns)
-    }
-
-    /// Notes that it has just used the GPU, so that this load is not taken for another program's.
-    pub fn note_gpu_use(&self) {
-        let now = unix_ns();
-        self.gpu_used_ns().raise(now);
-        if let Some(entry) = self.entry_as_it_is() {
-            entry.gpu_used_ns.raise(now);
         }
     }
 

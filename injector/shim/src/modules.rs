@@ -46,9 +46,35 @@ pub struct Module {
 
 /// Every loaded object, in the order of loading.
 pub fn loaded() -> Vec<Module> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and the list that it was given below.
-        unsafe { (*list.cast::<Vec<Module>>()).extend(Module::read(&*info)) };
+    let mut list = Vec::new();
+    // SAFETY: the walk is under way.
+    walk(&mut |info| list.extend(unsafe { Module::read(info) }));
+    list
+}
+
+/// Whether the name of any loaded file begins with `prefix`. This is much quicker than [`loaded`].
+pub fn is_loaded(prefix: &str) -> bool {
+    let mut found = false;
+    walk(&mut |info| {
+        // SAFETY: the loader's name for an object is a C string.
+        found |= is_named(unsafe { CStr::from_ptr(info.dlpi_name) }, prefix);
+    });
+    found
+}
+
+fn is_named(path: &CStr, prefix: &str) -> bool {
+    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next();
+    name.is_some_and(|name| name.starts_with(prefix.as_bytes()))
+}
+
+fn walk(mut visit: &mut dyn FnMut(&libc::dl_phdr_info)) {
+    unsafe extern "C" fn each(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and the closure that it was given below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&libc::dl_phdr_info)>())(&*info) };
         0
     }
     let mut counted = false;
@@ -59,11 +85,9 @@ pub fn loaded() -> Vec<Module> {
         WALKERS.fetch_sub(u32::from(!counted), SeqCst);
         counted
     });
-    let mut list = Vec::new();
-    // SAFETY: the callback uses `list` only during the call.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut list).cast()) };
+    // SAFETY: the callback uses `visit` only during the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
     WALKERS.fetch_sub(u32::from(counted), SeqCst);
-    list
 }
 
 /// The position of the module that holds an address.
@@ -135,12 +159,7 @@ impl Module {
 
     /// Whether the file's name begins with one of `prefixes`.
     pub fn is_named(&self, prefixes: &[&str]) -> bool {
-        let name = self.path.to_bytes().rsplit(|&byte| byte == b'/').next();
-        name.is_some_and(|name| {
-            prefixes
-                .iter()
-                .any(|prefix| name.starts_with(prefix.as_bytes()))
-        })
+        prefixes.iter().any(|prefix| is_named(&self.path, prefix))
     }
 
     /// Whether the module may import or define `name`. One that does neither can have called it

@@ -13,7 +13,7 @@ const SEAL: usize = 0x6770_755f_6f66_666c;
 
 thread_local! {
     static INNERMOST: Cell<*const Mark> = const { Cell::new(ptr::null()) };
-    static IN_BACK_END: Cell<bool> = const { Cell::new(false) };
+    static IN_OWN_CALL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The mark of a call that is under way. It must not move between `set` and `clear`.
@@ -60,19 +60,19 @@ impl Mark {
     }
 }
 
-/// Runs the shim's own calls into the back end. Calls that come back meanwhile are not the program's.
-pub fn as_back_end<T>(work: impl FnOnce() -> T) -> T {
+/// Runs the shim's own calls of a CPU library. Calls that come back meanwhile are not the program's.
+pub fn as_own_call<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
-            IN_BACK_END.set(self.0);
+            IN_OWN_CALL.set(self.0);
         }
     }
-    let _restore = Restore(IN_BACK_END.replace(true));
+    let _restore = Restore(IN_OWN_CALL.replace(true));
     work()
 }
 
-/// Whether this thread is inside [`as_back_end`].
-pub fn in_back_end() -> bool {
-    IN_BACK_END.get()
+/// Whether this thread is inside [`as_own_call`].
+pub fn in_own_call() -> bool {
+    IN_OWN_CALL.get()
 }

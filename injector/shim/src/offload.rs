@@ -8,13 +8,15 @@ use gpu_offload_common::Reason;
 use gpu_offload_verify::Judgement;
 
 use crate::contention::Stopwatch;
+use crate::gpu::Lease;
 use crate::process::Process;
 use crate::routing::Routed;
 use crate::setup::Setup;
 use crate::{host, nesting};
 
 /// A call for which everything is ready.
-pub struct Prepared {
+pub struct Prepared<'a> {
+    lease: Lease<'a>,
     workspace: WorkspaceAnswer,
     verification: Option<Verification>,
 }
@@ -26,10 +28,10 @@ pub struct Verification {
     on_gpu: OwnedCall,
 }
 
-impl Prepared {
+impl<'a> Prepared<'a> {
     /// Makes the tests that take time, and gets the GPU ready, for which see [`Gpu::prepare`](crate::gpu::Gpu::prepare).
     pub fn new(
-        process: &Process,
+        process: &'a Process,
         call: &Call,
         provider: Provider,
         timeout: Option<Duration>,
@@ -37,13 +39,13 @@ impl Prepared {
         if call.has_overlapping_members() {
             return Err(Reason::Aliased);
         }
-        let workspace = nesting::as_back_end(|| call.check_workspace(provider))
+        let workspace = nesting::as_own_call(|| call.check_workspace(provider))
             .ok_or(Reason::ShortWorkspace)?;
         let verification = (process.member.setup.config.verify)
             .then(|| Verification::new(call).ok_or(Reason::NoRoomToVerify))
             .transpose()?;
-        process.gpu.prepare(timeout)?;
         Ok(Self {
+            lease: process.gpu.prepare(timeout)?,
             workspace,
             verification,
         })
@@ -58,7 +60,7 @@ impl Prepared {
         stopwatch: Stopwatch,
     ) -> Result<Option<Verification>, Reason> {
         let copy = self.verification.as_ref().map(|it| it.on_gpu.call());
-        let (result, sample) = (process.gpu.offload(copy.unwrap_or(call)), stopwatch.stop());
+        let (result, sample) = (self.lease.offload(copy.unwrap_or(call)), stopwatch.stop());
         if let Err(reason) = result {
             routed.inspect(|it| process.routing.observe_decline(it, sample.seconds));
             return Err(reason);

@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 use gpu_offload_protocol::unix_ns;
 
 use crate::copy::Team;
-use crate::exit::Exit;
 use crate::gpu::Gpu;
+use crate::host;
 use crate::member::Member;
 use crate::routing::Routing;
 use crate::setup::setup;
-use crate::{binding, host};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// Zero, unless this is a fork that has not called `exec`.
@@ -26,8 +25,6 @@ pub struct Process {
     pub routing: Routing,
     /// Runs those for the GPU.
     pub gpu: Gpu,
-    /// Keeps calls out of a CPU library that is being torn down.
-    pub exit: Exit,
     /// Shares NumPy's copies.
     pub copy_team: Team,
 }
@@ -41,8 +38,7 @@ impl Process {
             let new = Box::into_raw(Box::new(Self {
                 member,
                 routing: Routing::new(member),
-                gpu: Gpu::new(member, watch_exit),
-                exit: Exit::default(),
+                gpu: Gpu::new(member),
                 copy_team: Team::new(member.setup.ledger()),
             }));
             let winner = CURRENT.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire);
@@ -64,21 +60,10 @@ impl Process {
     }
 }
 
-/// Has an `exit` from any thread wait for the GPU before the handlers registered so far run.
-pub fn watch_exit() {
-    // SAFETY: the handler lives as long as the process.
-    unsafe { libc::atexit(before_exit) };
-}
-
-/// Waits for the GPU, and stores what has been learned.
+/// Stores what has been learned.
 pub extern "C" fn before_exit() {
     host::catch_panic(|| {
         if let Some(process) = Process::if_any() {
-            process.gpu.close();
-            if process.gpu.id().is_some() {
-                // Without a binding even the smallest call comes to `hold`, at no cost until now.
-                process.exit.begin(binding::forget_all);
-            }
             process.routing.save();
             process.member.entry();
         }

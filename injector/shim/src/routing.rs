@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use gpu_offload_client::Start;
 use gpu_offload_common::policy::{
     self, Candidate, Conditions, Corrections, Decision, Event, Readiness, Route, Sample,
 };
@@ -19,7 +20,6 @@ use crate::gpu::Gpu;
 use crate::host;
 use crate::member::Member;
 use crate::setup::Setup;
-use crate::starters::Starters;
 
 /// Learning is stored after each of these, doubling from the first to the last: a pool's workers
 /// end with no exit handler, as does a process that is killed.
@@ -35,7 +35,6 @@ struct State {
     model: Model,
     policy: policy::State,
     profile_id: String,
-    starters: Starters,
     /// By the path of the CPU library. There are none under `--frozen`.
     caches: HashMap<&'static Path, CorrectionCache>,
     saved: Instant,
@@ -78,6 +77,7 @@ impl Routing {
         self.state
             .get_or_init(|| State::load(self.member).map(Mutex::new));
         let (in_flight, mut prepare, mut failure) = (self.member.in_flight(), Some(prepare), None);
+        let mut has_looked = false;
         loop {
             let mut state = self.lock().ok_or(Reason::NotCalibrated)?;
             let call = state.candidate(self.member.setup, shape, library)?;
@@ -88,6 +88,16 @@ impl Routing {
             if decision.route == Route::Cpu(Reason::Queued)
                 && in_flight.remove_ended(host::is_alive)
             {
+                continue;
+            }
+            // Another process may have paid for the start already.
+            if decision.route == Route::Cpu(Reason::StartUp)
+                && !has_looked
+                && gpu.start() == Start::NotBegun
+            {
+                drop(state);
+                has_looked = true;
+                gpu.find_server();
                 continue;
             }
             if let Some(prepare) = prepare.take_if(|_| decision.route == Route::Gpu) {
@@ -185,7 +195,6 @@ impl State {
             policy: policy::State::new(&model, config.level(), mode, is_threaded),
             model,
             profile_id: profile.id(),
-            starters: Starters::new(member),
             caches: HashMap::new(),
             saved: Instant::now(),
             save_after: SAVE_AFTER[0],
@@ -212,30 +221,25 @@ impl State {
     }
 
     fn decide(
-        &mut self,
+        &self,
         call: &Candidate,
         gpu: &Gpu,
         failure: Option<Reason>,
         contention: policy::Contention,
     ) -> Decision {
         let now = Conditions {
-            obstacle: failure.or(gpu.obstacle()),
-            readiness: self.starters.readiness(&self.model, gpu.start_so_far()),
-            is_loading: gpu.is_warming_up(),
+            obstacle: failure,
+            readiness: match gpu.start() {
+                Start::NotBegun => Readiness::Cold,
+                Start::Begun(ago) => {
+                    Readiness::Starting(self.model.startup_s() - ago.as_secs_f64())
+                }
+                Start::Ended => Readiness::Ready,
+            },
+            is_loading: gpu.is_loading(),
             contention,
         };
-        let decision = policy::decide(&self.policy, call, &now);
-        // From half way to repaying a start, this process slows the others' down.
-        if matches!(now.readiness, Readiness::Cold(_))
-            && self.policy.possible_saving_s() + call.gain_s() >= self.model.startup_s() / 2.0
-        {
-            match decision.route {
-                Route::Gpu => self.starters.join(0.0),
-                Route::Cpu(Reason::StartUp) => self.starters.join(call.cpu_s),
-                Route::Cpu(_) => {}
-            }
-        }
-        decision
+        policy::decide(&self.policy, call, &now)
     }
 
     fn save(&mut self) {

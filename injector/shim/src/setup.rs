@@ -6,6 +6,7 @@ use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine};
@@ -27,6 +28,9 @@ pub struct Setup {
     pub path: PathBuf,
     /// When it was loaded, since the epoch.
     pub loaded_ns: u64,
+    /// The process that it was loaded into, which its forks descend from.
+    pub pid: u32,
+    uses_cuda: AtomicBool,
 }
 
 /// The set-up. Another library's constructor can need it before the shim's has run.
@@ -47,6 +51,8 @@ pub fn setup() -> &'static Setup {
                 .collect(),
             config,
             loaded_ns: unix_ns(),
+            pid: std::process::id(),
+            uses_cuda: AtomicBool::new(false),
             identity: Identity::of(&env::args_os().collect::<Vec<_>>(), &folder)
                 .without_title(&env::current_exe().unwrap_or_default(), executed_path),
             path: folder.join(
@@ -102,6 +108,17 @@ impl Setup {
             ledger.gpu_threads.add(is_first.into());
             ledger.best_saving_ns.raise((total_s * 1e9) as u64);
         }
+    }
+
+    /// Notes that this process has loaded CUDA for itself.
+    pub fn note_use_of_cuda(&self) {
+        self.uses_cuda.store(true, SeqCst);
+        self.ledgers().for_each(|ledger| ledger.uses_cuda.set(1));
+    }
+
+    /// Whether it, or another of the run, has.
+    pub fn uses_cuda(&self) -> bool {
+        self.uses_cuda.load(SeqCst) || self.ledgers().any(|it| it.uses_cuda.get() != 0)
     }
 
     /// Leaves word for the launcher of why the GPU cannot be used.

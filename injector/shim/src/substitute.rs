@@ -57,7 +57,7 @@ impl Substitute {
             return;
         };
         for group in groups {
-            nesting::as_back_end(|| group.for_each_product(|product| gemm.call(product)));
+            nesting::as_own_call(|| group.for_each_product(|product| gemm.call(product)));
         }
     }
 }

@@ -13,7 +13,9 @@ pub struct Control {
     pub fail_at: AtomicU64,
     pub failure: AtomicU64,
     pub allocated: AtomicU64,
-    pub resets: AtomicU64,
+    pub pinned: AtomicU64,
+    pub owner: AtomicU64,
+    pub contexts: [AtomicU64; 4],
     pub held: AtomicU64,
     pub is_released: AtomicU64,
 }

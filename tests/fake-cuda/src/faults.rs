@@ -12,6 +12,9 @@ use crate::control::CONTROL;
 
 const OUT_OF_MEMORY: u64 = 1;
 const STICKY: u64 = 2;
+const KILL: u64 = 3;
+const STOP: u64 = 4;
+const HANG: u64 = 5;
 
 static STUCK: AtomicBool = AtomicBool::new(false);
 static SLOW: OnceLock<Vec<(String, Duration)>> = OnceLock::new();
@@ -73,7 +76,21 @@ pub fn step<S: Status>(library: Library, name: &str, body: impl FnOnce() -> S) -
     assert!(owner == 0 || owner == me, "CUDA was used in a forked child");
     if CONTROL.calls.fetch_add(1, SeqCst) + 1 == CONTROL.fail_at.load(SeqCst) {
         let failure = CONTROL.failure.load(SeqCst);
-        STUCK.store(failure == STICKY, SeqCst);
+        match failure {
+            KILL | STOP => {
+                let signal = if failure == KILL {
+                    libc::SIGKILL
+                } else {
+                    libc::SIGSTOP
+                };
+                // SAFETY: raise has no preconditions.
+                unsafe { libc::raise(signal) };
+            }
+            HANG => loop {
+                std::thread::park();
+            },
+            _ => STUCK.store(failure == STICKY, SeqCst),
+        }
         return if failure == OUT_OF_MEMORY {
             library.out_of_memory()
         } else {

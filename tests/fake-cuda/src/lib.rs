@@ -1,5 +1,5 @@
 //! A stand-in for the CUDA driver, cuBLAS and cuSOLVER that computes with the system's OpenBLAS, so
-//! that the real back end can be tested with no GPU. It never ships.
+//! that the real server can be tested with no GPU. It never ships.
 //!
 //! It is stricter than CUDA: the host cannot read device addresses, every access is checked against
 //! its allocation, memory turns to NaN between calls, and misuse aborts the process.
@@ -8,6 +8,9 @@
 //! |---|---|
 //! | `GPU_OFFLOAD_FAKE_CONTROL=FILE` | Through which a test counts calls, and makes one fail |
 //! | `GPU_OFFLOAD_FAKE_HOLD=FUNCTION` | Calls of it wait until the test releases them there |
+//! | `GPU_OFFLOAD_FAKE_CARDS=N` | How many GPUs there are, up to four. They share one memory |
+//! | `GPU_OFFLOAD_FAKE_NAME=TEXT` | Their model |
+//! | `GPU_OFFLOAD_FAKE_EXCLUSIVE=FILE` | Only the process that has locked that file gets a context |
 //! | `GPU_OFFLOAD_FAKE_MEMORY=BYTES` | The size of the device's memory |
 //! | `GPU_OFFLOAD_FAKE_TAKEN=BYTES` | How much of that other programs hold |
 //! | `GPU_OFFLOAD_FAKE_CAPABILITY=N` | The compute capability times ten, such as 70 for Volta |

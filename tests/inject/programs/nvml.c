@@ -1,4 +1,4 @@
-/* As much of NVML as the shim reads. The file $NVML_STATE has a line for each GPU: utilisation in
+/* As much of NVML as the server reads. The file $NVML_STATE has a line for each GPU: utilisation in
  * percent, free GiB, throttle reasons, and the number of processes that are active on it. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,16 +25,7 @@ static struct state state(long line) {
 
 int nvmlInit_v2(void) { return SUCCESS; }
 
-int nvmlDeviceGetCount_v2(unsigned *count) {
-    struct state it;
-    for (*count = 0; read_state(*count + 1, &it) == SUCCESS; ++*count) {}
-    return SUCCESS;
-}
-
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { return *device = index + 1, SUCCESS; }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, long *device) { return *device = 1, SUCCESS; }
-int nvmlDeviceGetName(long device, char *name, unsigned size) { return snprintf(name, size, "Synthetic"), SUCCESS; }
-int nvmlDeviceGetUUID(long device, char *id, unsigned size) { return snprintf(id, size, "GPU-%ld-0", device - 1), SUCCESS; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, long *device) { return *device = 1 + strtol(id + 5, NULL, 16), SUCCESS; }
 int nvmlDeviceGetUtilizationRates(long device, unsigned *rates) { return *rates = state(device).load, SUCCESS; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(long device, u64 *why) { return *why = state(device).throttle, SUCCESS; }
 int nvmlDeviceGetMemoryInfo_v2(long device, struct memory *it) { return it->free = (u64)state(device).free << 30, SUCCESS; }

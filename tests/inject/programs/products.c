@@ -7,13 +7,20 @@
  *   background     products without end in another thread
  *   exec           the remaining steps in a new image
  *   kill, _exit    an end without exit handlers
+ *   pthread_exit   an end of the main thread alone
+ *   close          close every descriptor but the standard ones
+ *   NAME=VALUE     set a variable
+ *   adopt          become the parent of orphans, as PID 1 is
+ *   wait           print whether there is a child to wait for, or a SIGCHLD is pending
+ *   driver         load CUDA's driver, and print its status for making a context
  *   trap           trap on floating-point exceptions, as gfortran -ffpe-trap does
- *   cuda           print whether any process of this test has loaded CUDA, or the back end
+ *   cuda           print whether any process of this test is a server, or has loaded CUDA
  *   await          wait until one has loaded cuBLAS
  *   +SECONDS       move the test's clock on, as work of the program's own would
  *   pause          print "paused", and wait for a line of input
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fenv.h>
 #include <glob.h>
@@ -22,6 +29,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -107,11 +115,28 @@ static void *follow(void *steps) {
             raise(SIGKILL);
         } else if (!strcmp(*step, "_exit")) {
             _exit(0);
+        } else if (!strcmp(*step, "pthread_exit")) {
+            pthread_exit(NULL);
+        } else if (!strcmp(*step, "close")) {
+            closefrom(3);
+        } else if (strchr(*step, '=')) {
+            putenv(*step);
+        } else if (!strcmp(*step, "adopt")) {
+            prctl(PR_SET_CHILD_SUBREAPER, 1);
+        } else if (!strcmp(*step, "wait")) {
+            sigset_t pending;
+            sigpending(&pending);
+            puts(waitpid(-1, NULL, WNOHANG) >= 0 || sigismember(&pending, SIGCHLD) ? "a child" : "no child");
+        } else if (!strcmp(*step, "driver")) {
+            char path[4096];
+            snprintf(path, sizeof path, "%s/libcuda.so.1", getenv("GPU_OFFLOAD_CUDA_PATH"));
+            int (*retain)(void **, int) = dlsym(dlopen(path, RTLD_NOW), "cuDevicePrimaryCtxRetain");
+            printf("%d\n", retain(&(void *){0}, 0));
         } else if (!strcmp(*step, "trap")) {
             trapping = 1;
             feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
         } else if (!strcmp(*step, "cuda")) {
-            puts(mapped("libcu") || mapped("offload_cuda") ? "CUDA" : "no CUDA");
+            puts(mapped("libcu") || mapped("gpu-offload-server") ? "CUDA" : "no CUDA");
         } else if (!strcmp(*step, "await")) {
             while (!mapped("libcublas") && !mapped("offload_fake_cuda")) usleep(1000);
         } else if (!strcmp(*step, "pause")) {

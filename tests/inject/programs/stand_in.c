@@ -3,7 +3,6 @@
  * -DMARK=x     what it leaves in c[0]; c[1] gets the hidden string lengths
  * -DSLEEP_MS=x how long it takes, on the test's clock if it has one; $MS_N sets that for order N
  * -DANNOUNCE   print a line as it begins
- * -DFRAGILE    abort if used once its destructor has run, and make the exit slow from there on
  * -DWIDE       64-bit integers under the plain names
  * -DNO_IDAMAX  nothing by which to tell the width, since dgemm clears nothing
  */
@@ -25,15 +24,6 @@ typedef int integer;
 
 void advance_clock(double seconds) __attribute__((weak));
 
-static volatile int destroyed;
-
-#ifdef FRAGILE
-__attribute__((destructor)) static void destroy(void) {
-    destroyed = 1;
-    usleep(300000);
-}
-#endif
-
 void dgemm_(char *ta, char *tb, integer *m, integer *n, integer *k, double *alpha, double *a,
             integer *lda, double *b, integer *ldb, double *beta, double *c, integer *ldc,
             size_t ta_length, size_t tb_length) {
@@ -45,7 +35,6 @@ void dgemm_(char *ta, char *tb, integer *m, integer *n, integer *k, double *alph
     double ms = getenv(name) ? atof(getenv(name)) : SLEEP_MS;
     if (advance_clock) advance_clock(ms / 1000);
     else if (ms) usleep(ms * 1000);
-    if (destroyed) abort();
     c[0] = MARK;
     c[1] = 100 * ta_length + tb_length;
 }

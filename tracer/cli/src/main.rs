@@ -25,6 +25,8 @@ enum Command {
     Estimate(estimate::Options),
     /// Run a command, on the GPU where that pays (the same as gpu-offload-inject run)
     Run(Forwarded),
+    /// Keep the GPU started for this user's later runs, so that short ones gain too
+    Serve(Forwarded),
     /// Measure this machine's CPU and GPU, and store a profile
     Calibrate(Forwarded),
     /// Show the profile in use, and from which size the GPU wins
@@ -82,7 +84,7 @@ fn perform(command: Command) -> Result<ExitCode, Problem> {
         Command::Doctor(options) => doctor::run(&options),
         Command::Fleet(_) => Err(sibling::become_fleet(std::env::args_os().skip(2))),
         // Taken from the original arguments, since clap drops a `--`.
-        Command::Run(_) | Command::Calibrate(_) => {
+        Command::Run(_) | Command::Serve(_) | Command::Calibrate(_) => {
             Err(sibling::become_injector(std::env::args_os().skip(1)))
         }
     }

@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
             .filter(|path| path.to_str().is_some()),
         profile: Gpu::new(&profile, &source).stale_if(stale.is_some()),
         stale,
-        startup_s: profile.startup_s,
+        startup_s: profile.starting_s(),
         level: options.level.get(),
         break_even: break_even_table(&profile, options.level),
         machine: profile.machine,

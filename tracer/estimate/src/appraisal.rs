@@ -52,7 +52,7 @@ impl Appraiser {
         let mut gpu_s = 0.0;
         let scenarios = Range::scenarios(self.level, &self.gpu);
         // Most workloads have no call that the level accepts.
-        let [outcome, low, high] = if replay.best_gain(self.level).0 == 0.0 {
+        let [outcome, low, high] = if replay.best_gain_s(self.level) == 0.0 {
             scenarios.map(|_| Outcome {
                 wall_s: workload.wall_s,
                 ..Outcome::default()

@@ -79,13 +79,11 @@ impl Estimate {
             gpu,
         };
 
-        let (best_gain_s, slowdown) = replay.best_gain(level);
         let (case, reason) = judge(
             &estimate,
             workload.is_rewritten(),
-            best_gain_s,
-            profile.startup_s,
-            slowdown,
+            replay.best_gain_s(level),
+            profile.starting_s(),
         );
         estimate.pays = case == Case::Pays;
         estimate.conclusive = !matches!(case, Case::Unexplained | Case::Emptied);

@@ -23,13 +23,11 @@ pub(crate) enum Case {
 }
 
 /// `best_gain_s` is the most that one process would save if the GPU's `startup_s` were nothing.
-/// Others that start at the same time make that `slowdown` times as much.
 pub(crate) fn judge(
     estimate: &Estimate,
     is_rewritten: bool,
     best_gain_s: f64,
     startup_s: f64,
-    slowdown: f64,
 ) -> (Case, String) {
     let Estimate {
         wall_s,
@@ -93,21 +91,15 @@ pub(crate) fn judge(
             Case::Doubtful,
             format!("{wall} might become {predicted} with {gpu}, but also {high}"),
         )
-    } else if best_gain_s > 0.0 && best_gain_s < 2.0 * slowdown * startup_s {
-        let (gain, startup) = (seconds(best_gain_s), seconds(slowdown * startup_s));
-        let repays = match best_gain_s > slowdown * startup_s {
+    } else if best_gain_s > 0.0 && best_gain_s < 2.0 * startup_s {
+        let (gain, startup) = (seconds(best_gain_s), seconds(startup_s));
+        let repays = match best_gain_s > startup_s {
             true => "barely repays",
             false => "does not repay",
         };
-        let (whom, when) = match slowdown > 1.0 {
-            true => (" a process", " when so many start it at once"),
-            false => ("", ""),
-        };
         (
             Case::TooShort,
-            format!(
-                "the {gain} that {gpu} would save{whom} {repays} its start-up of about {startup}{when}"
-            ),
+            format!("the {gain} that {gpu} would save {repays} its start-up of about {startup}"),
         )
     } else {
         let longest = estimate.routines.iter().find(|row| row.gpu_s.is_none());

@@ -130,7 +130,7 @@ proptest! {
     ) {
         let model = Model::new(&profile());
         let mut state = State::new(&model, Level::default(), Mode::Trusting, true);
-        let mut now = Conditions { readiness: Readiness::Cold(1.0), ..Conditions::default() };
+        let mut now = Conditions { readiness: Readiness::Cold, ..Conditions::default() };
         let (mut calls, mut now_ns, mut expected_s) = (Vec::new(), 0, 0.0);
         for shape in sizes.into_iter().map(gemm) {
             let cpu_s = model.predict(&shape).unwrap().cpu_s;

@@ -45,12 +45,9 @@ pub fn lay_out(project: &Project, parts: &Parts, top: &Path, layout: Layout) -> 
     cmd!(sh, "install -D -t {prefix}/bin {programs...}")
         .quiet()
         .run()?;
-    cmd!(
-        sh,
-        "install -Dm644 -t {prefix}/lib/gpu-offload {libraries...}"
-    )
-    .quiet()
-    .run()?;
+    cmd!(sh, "install -D -t {prefix}/lib/gpu-offload {libraries...}")
+        .quiet()
+        .run()?;
 
     let unit = sh.read_file(format!("{AGENT_FILES}/{UNIT}"))?;
     let unit = unit.replace("/usr/bin/gpu-offload", &format!("{bin}gpu-offload"));

@@ -41,7 +41,7 @@ impl Process {
             model,
             known: Corrections::default(),
             now: Conditions {
-                readiness: Readiness::Cold(1.0),
+                readiness: Readiness::Cold,
                 ..Conditions::default()
             },
         }

@@ -4,37 +4,39 @@ use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
+use gpu_offload_call::Piece;
 use sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 
 use super::library::Library;
 use super::{call, search};
 use crate::fault::{Fault, Result};
 
-/// What the copy threads call.
-const COPYING: [&str; 7] = [
-    "cuMemcpyHtoDAsync_v2",
-    "cuMemcpyDtoHAsync_v2",
-    "cuMemcpy2DAsync_v2",
-    "cuEventRecord",
-    "cuEventQuery",
-    "cuEventSynchronize",
-    "cuStreamSynchronize",
-];
-
 /// The initialised driver.
 #[derive(Clone, Copy, Debug)]
 pub struct Driver(Library);
 
-/// A device's primary context, which the host shares if it uses CUDA itself. It is never released.
+/// A GPU, or a MIG slice of one, as CUDA shows it.
+#[derive(Clone, Debug)]
+pub struct Card {
+    device: sys::CUdevice,
+    /// Its model.
+    pub name: String,
+    /// Its PCI address, or that of the GPU which it is a slice of.
+    pub pci_bus_id: String,
+    /// Its compute capability, as major and minor.
+    pub capability: (u32, u32),
+    /// Whether it admits only one process at a time.
+    pub is_exclusive: bool,
+}
+
+/// A card's primary context. It is never released.
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
     driver: Library,
-    device: sys::CUdevice,
     handle: sys::CUcontext,
-    id: u64,
 }
 
-/// A stream that does not wait for the host's. It is never destroyed.
+/// A stream that waits for no other. It is never destroyed.
 #[derive(Clone, Copy, Debug)]
 pub struct Stream {
     pub(super) driver: Library,
@@ -50,15 +52,18 @@ pub struct Event {
 
 // SAFETY: the driver lets any thread use a context.
 unsafe impl Send for Context {}
-// SAFETY: and any stream.
+// SAFETY: and several at once.
+unsafe impl Sync for Context {}
+// SAFETY: likewise a stream.
 unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Sync for Stream {}
 // SAFETY: and any event.
 unsafe impl Send for Event {}
 
 /// A thread's visit to a context.
 pub struct Current {
     driver: Library,
-    capture_mode: sys::CUstreamCaptureMode,
 }
 
 /// Which way a copy goes.
@@ -77,10 +82,22 @@ pub struct Rectangle {
     pub cols: usize,
 }
 
+impl Rectangle {
+    /// A piece of it, where an entry takes `entry_bytes`.
+    pub fn block(self, piece: &Piece, entry_bytes: usize) -> Self {
+        let offset = piece.cols.start * self.stride_bytes + piece.rows.start * entry_bytes;
+        Self {
+            address: self.address + offset as u64,
+            column_bytes: piece.rows.len() * entry_bytes,
+            cols: piece.cols.len(),
+            ..self
+        }
+    }
+}
+
 impl Driver {
     pub fn load() -> Result<Self> {
         let library = search::driver().ok_or(Fault::Missing("libcuda.so.1"))?;
-        library.look_ahead(&COPYING);
         // SAFETY: it takes no pointer.
         unsafe { call!(library, cuInit(0)) }?;
         Ok(Self(library))
@@ -94,102 +111,89 @@ impl Driver {
         Ok((version as u32 / 1000, version as u32 % 1000 / 10))
     }
 
-    fn device(self, ordinal: u32) -> Result<sys::CUdevice> {
-        let mut device = 0;
+    /// The cards that it shows. Asking needs no context.
+    pub fn cards(self) -> Result<Vec<Card>> {
+        let mut count = 0;
         // SAFETY: it writes one integer.
-        unsafe { call!(self.0, cuDeviceGet(&raw mut device, ordinal as c_int)) }?;
-        Ok(device)
+        unsafe { call!(self.0, cuDeviceGetCount(&raw mut count)) }?;
+        (0..count.max(1))
+            .map(|ordinal| self.card(ordinal))
+            .collect()
     }
 
-    /// A device's compute capability, as major and minor. Asking needs no context.
-    pub fn capability(self, ordinal: u32) -> Result<(u32, u32)> {
+    fn card(self, ordinal: c_int) -> Result<Card> {
         use sys::CUdevice_attribute::{
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_MODE as MODE,
         };
-        let (device, mut major, mut minor) = (self.device(ordinal)?, 0, 0);
-        // SAFETY: each writes one integer.
+        const ROOM: c_int = 128;
+        let (mut device, mut values, mut texts) = (0, [0; 3], [[0_u8; ROOM as usize + 1]; 2]);
+        // SAFETY: each writes one integer, or at most `ROOM` bytes.
         unsafe {
-            call!(self.0, cuDeviceGetAttribute(&raw mut major, MAJOR, device))?;
-            call!(self.0, cuDeviceGetAttribute(&raw mut minor, MINOR, device))?;
-        }
-        Ok((major as u32, minor as u32))
-    }
-
-    pub fn context(self, ordinal: u32) -> Result<Context> {
-        let mut context = Context {
-            driver: self.0,
-            device: self.device(ordinal)?,
-            handle: null_mut(),
-            id: 0,
-        };
-        // SAFETY: it writes one handle.
-        unsafe {
+            call!(self.0, cuDeviceGet(&raw mut device, ordinal))?;
+            for (value, attribute) in values.iter_mut().zip([MAJOR, MINOR, MODE]) {
+                call!(self.0, cuDeviceGetAttribute(value, attribute, device))?;
+            }
             call!(
                 self.0,
-                cuDevicePrimaryCtxRetain(&raw mut context.handle, context.device)
+                cuDeviceGetName(texts[0].as_mut_ptr().cast(), ROOM, device)
+            )?;
+            call!(
+                self.0,
+                cuDeviceGetPCIBusId(texts[1].as_mut_ptr().cast(), ROOM, device)
             )?;
         }
-        context.id = context.present_id()?;
-        Ok(context)
+        let text = |bytes: [u8; _]| {
+            CStr::from_bytes_until_nul(&bytes)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
+        let ([name, pci_bus_id], [major, minor, mode]) =
+            (texts.map(text), values.map(c_int::cast_unsigned));
+        let is_exclusive = mode == sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32;
+        Ok(Card {
+            device,
+            name,
+            pci_bus_id,
+            capability: (major, minor),
+            is_exclusive,
+        })
+    }
+
+    pub fn context(self, card: &Card) -> Result<Context> {
+        // Threads that wait for the GPU then leave their cores to clients that have work.
+        let (flags, mut handle) = (sys::CUctx_flags::CU_CTX_SCHED_YIELD as u32, null_mut());
+        // SAFETY: the second writes one handle.
+        unsafe {
+            call!(self.0, cuDevicePrimaryCtxSetFlags_v2(card.device, flags))?;
+            call!(
+                self.0,
+                cuDevicePrimaryCtxRetain(&raw mut handle, card.device)
+            )?;
+        }
+        Ok(Context {
+            driver: self.0,
+            handle,
+        })
     }
 }
 
 impl Context {
-    fn present_id(self) -> Result<u64> {
-        let mut id = 0;
-        // SAFETY: it writes one integer.
-        unsafe { call!(self.driver, cuCtxGetId(self.handle, &raw mut id)) }?;
-        Ok(id)
-    }
-
-    /// Makes it this thread's context for a while. Fails if the host has reset the device, which
-    /// frees everything that was allocated here.
+    /// Makes it this thread's context for a while.
     pub fn enter(self) -> Result<Current> {
-        if self.present_id()? != self.id {
-            return Err(Fault::Status(
-                "cuCtxGetId",
-                sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as u32,
-            ));
-        }
-        // In the default mode, an allocation here would spoil a graph that the host is capturing.
-        let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the context is retained, and the mode is exchanged for another of its type.
-        unsafe {
-            call!(self.driver, cuCtxPushCurrent_v2(self.handle))?;
-            let relaxed = call!(
-                self.driver,
-                cuThreadExchangeStreamCaptureMode(&raw mut capture_mode)
-            );
-            let current = Current {
-                driver: self.driver,
-                capture_mode,
-            };
-            relaxed.map(|()| current)
-        }
+        // SAFETY: the context is retained.
+        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.handle)) }?;
+        Ok(Current {
+            driver: self.driver,
+        })
     }
 
-    /// The device's model and its PCI address.
-    pub fn names(self) -> Result<[String; 2]> {
-        const ROOM: c_int = 128;
-        let mut names = [[0_u8; ROOM as usize + 1]; 2];
-        // SAFETY: each writes at most `ROOM` bytes.
-        unsafe {
-            call!(
-                self.driver,
-                cuDeviceGetName(names[0].as_mut_ptr().cast(), ROOM, self.device)
-            )?;
-            call!(
-                self.driver,
-                cuDeviceGetPCIBusId(names[1].as_mut_ptr().cast(), ROOM, self.device)
-            )?;
-        }
-        Ok(names.map(|name| {
-            CStr::from_bytes_until_nul(&name)
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned()
-        }))
+    /// Makes it this thread's context for good.
+    pub fn bind(self) -> Result<()> {
+        // SAFETY: the context is retained.
+        unsafe { call!(self.driver, cuCtxSetCurrent(self.handle)) }
     }
 
     /// The device's free and total memory.
@@ -215,14 +219,19 @@ impl Context {
         unsafe { call!(self.driver, cuMemFree_v2(address)) }
     }
 
-    /// Page-locked host memory, for good. Not write-combined, which would be slow to read.
-    pub fn pinned(self, bytes: usize) -> Result<&'static mut [u8]> {
-        let mut address = null_mut();
-        // SAFETY: it writes the address of that many bytes, which are never freed.
-        unsafe {
-            call!(self.driver, cuMemHostAlloc(&raw mut address, bytes, 0))?;
-            Ok(std::slice::from_raw_parts_mut(address.cast(), bytes))
-        }
+    /// Page-locks host memory, which the GPU can then copy by itself.
+    ///
+    /// # Safety
+    /// It stays mapped until [`Context::unpin`].
+    pub unsafe fn pin(self, start: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.driver, cuMemHostRegister_v2(start.cast(), bytes, 0)) }
+    }
+
+    pub fn unpin(self, start: *mut u8) -> Result<()> {
+        let start = start.cast();
+        // SAFETY: the driver only looks the address up.
+        unsafe { call!(self.driver, cuMemHostUnregister(start)) }
     }
 
     pub fn event(self) -> Result<Event> {
@@ -255,14 +264,8 @@ impl Context {
 impl Drop for Current {
     fn drop(&mut self) {
         let mut ours = null_mut();
-        // SAFETY: these undo `enter`. If they fail, CUDA is beyond use for the host as well.
-        unsafe {
-            let _ = call!(
-                self.driver,
-                cuThreadExchangeStreamCaptureMode(&raw mut self.capture_mode)
-            );
-            let _ = call!(self.driver, cuCtxPopCurrent_v2(&raw mut ours));
-        }
+        // SAFETY: this undoes `enter`. If it fails, the next `enter` covers the context up.
+        let _ = unsafe { call!(self.driver, cuCtxPopCurrent_v2(&raw mut ours)) };
     }
 }
 
@@ -273,15 +276,14 @@ impl Event {
         unsafe { call!(self.driver, cuEventRecord(self.handle, stream.handle)) }
     }
 
-    /// Whether its stream has yet to reach it. An error is left for [`Event::wait`] to find.
-    pub fn is_awaited(&self) -> bool {
+    /// Whether its stream has reached it.
+    pub fn has_passed(&self) -> Result<bool> {
+        const NOT_READY: u32 = sys::CUresult::CUDA_ERROR_NOT_READY as u32;
         // SAFETY: the event exists.
-        unsafe { call!(self.driver, cuEventQuery(self.handle)) }.is_err()
-    }
-
-    pub fn wait(&self) -> Result<()> {
-        // SAFETY: the event exists.
-        unsafe { call!(self.driver, cuEventSynchronize(self.handle)) }
+        match unsafe { call!(self.driver, cuEventQuery(self.handle)) } {
+            Err(Fault::Status(_, NOT_READY)) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 }
 
@@ -302,14 +304,28 @@ impl Stream {
         unsafe { call!(self.driver, cuMemsetD8Async(address, 0, bytes, self.handle)) }
     }
 
+    /// Copies between packed columns in ordinary memory and the device, after its earlier work.
+    pub fn copy(self, direction: Direction, host: &mut [u8], device: Rectangle) -> Result<()> {
+        assert!(host.len() == device.column_bytes * device.cols);
+        if host.is_empty() {
+            return Ok(());
+        }
+        if direction == Direction::Down {
+            // The copy itself would wait too, but might hold other threads' calls up meanwhile.
+            self.finish()?;
+        }
+        // SAFETY: `host` is that long, and CUDA has done with memory that is not pinned when it returns.
+        unsafe { self.start_copy(direction, host.as_mut_ptr(), device) }
+    }
+
     /// Starts a copy between packed columns in `host` and the device.
     ///
     /// # Safety
-    /// `host` stays allocated, and is not used, until the copy has ended.
+    /// `host` has room for them, stays allocated, and is not used until the copy has ended.
     pub unsafe fn start_copy(
         self,
         direction: Direction,
-        host: &mut [u8],
+        host: *mut u8,
         device: Rectangle,
     ) -> Result<()> {
         let Rectangle {
@@ -319,7 +335,7 @@ impl Stream {
             cols,
         } = device;
         let bytes = column_bytes * cols;
-        let host = host[..bytes].as_mut_ptr().cast();
+        let host = host.cast();
         let ends = [
             (CU_MEMORYTYPE_HOST, column_bytes),
             (CU_MEMORYTYPE_DEVICE, stride_bytes),
@@ -336,7 +352,7 @@ impl Stream {
             srcXInBytes: 0, srcY: 0, srcArray: null_mut(), dstXInBytes: 0, dstY: 0, dstArray: null_mut(),
             WidthInBytes: column_bytes, Height: cols,
         };
-        // SAFETY: `host` has that many bytes, and the caller's promise covers the rest.
+        // SAFETY: the caller's promise.
         unsafe {
             match direction {
                 _ if cols > 1 && stride_bytes != column_bytes => {

@@ -1,9 +1,9 @@
 //! Loading and launching our own kernels.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys;
 use gpu_offload_common::Precision;
@@ -11,29 +11,23 @@ use gpu_offload_kernels::{Grid, Kernel, Named};
 
 use super::{Stream, call};
 use crate::fault::{Fault, Result};
+use crate::lock;
 
 const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
 const ENTRY: &str = ".visible .entry ";
 
-/// The kernels that have been loaded, for good. Their work goes to one stream.
-pub struct Kernels {
-    stream: Stream,
-    loaded: RefCell<HashMap<(Precision, &'static str), sys::CUfunction>>,
-}
-
-// SAFETY: any thread may launch a function.
-unsafe impl Send for Kernels {}
+/// The kernels that have been loaded into a context, for good: their handles, as addresses.
+#[derive(Clone, Default)]
+pub struct Kernels(Arc<Mutex<HashMap<(Precision, &'static str), usize>>>);
 
 impl Kernels {
-    pub fn new(stream: Stream) -> Self {
-        Self {
-            stream,
-            loaded: RefCell::default(),
-        }
-    }
-
     /// Queues a kernel. Its arrays must be as its fields describe them, in `precision`.
-    pub fn launch<K: Kernel + Named>(&self, precision: Precision, mut kernel: K) -> Result<()> {
+    pub fn launch<K: Kernel + Named>(
+        &self,
+        stream: Stream,
+        precision: Precision,
+        mut kernel: K,
+    ) -> Result<()> {
         /// The fewest threads that any card's registers allow a block of the largest kernel.
         const MOST_THREADS: usize = 512;
         const FEW_THREADS: usize = 128;
@@ -46,13 +40,13 @@ impl Kernels {
         if blocks == 0 {
             return Ok(());
         }
-        let function = self.function(precision, K::NAME)?;
+        let function = self.function(stream, precision, K::NAME)?;
         let mut argument = (&raw mut kernel).cast();
         let (blocks, threads) = (blocks as u32, threads.next_multiple_of(WARP) as u32);
         // SAFETY: the function takes one `K`, which the driver copies before it returns.
         unsafe {
             call!(
-                self.stream.driver,
+                stream.driver,
                 cuLaunchKernel(
                     function,
                     blocks,
@@ -62,7 +56,7 @@ impl Kernels {
                     1,
                     1,
                     0,
-                    self.stream.handle(),
+                    stream.handle(),
                     &raw mut argument,
                     null_mut(),
                 )
@@ -70,16 +64,22 @@ impl Kernels {
         }
     }
 
-    fn function(&self, precision: Precision, name: &'static str) -> Result<sys::CUfunction> {
-        if let Some(&function) = self.loaded.borrow().get(&(precision, name)) {
-            return Ok(function);
+    fn function(
+        &self,
+        stream: Stream,
+        precision: Precision,
+        name: &'static str,
+    ) -> Result<sys::CUfunction> {
+        let mut loaded = lock(&self.0);
+        if let Some(&function) = loaded.get(&(precision, name)) {
+            return Ok(function as sys::CUfunction);
         }
         let entry = format!("{}{name}", precision.letter());
         let texts = module_of(&entry)
             .and_then(|it| CString::new(it).ok())
             .zip(CString::new(entry).ok());
         let (source, entry) = texts.ok_or(Fault::Missing(name))?;
-        let (driver, mut module, mut function) = (self.stream.driver, null_mut(), null_mut());
+        let (driver, mut module, mut function) = (stream.driver, null_mut(), null_mut());
         // SAFETY: each reads a C string and writes one handle.
         unsafe {
             call!(
@@ -91,7 +91,7 @@ impl Kernels {
                 cuModuleGetFunction(&raw mut function, module, entry.as_ptr())
             )?;
         }
-        self.loaded.borrow_mut().insert((precision, name), function);
+        loaded.insert((precision, name), function as usize);
         Ok(function)
     }
 }

@@ -1,10 +1,9 @@
 //! A loaded CUDA library and its functions.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,9 +27,6 @@ unsafe impl Sync for Library {}
 /// A function's address, once known. A process loads one copy of each library, so it never changes.
 pub struct Slot(AtomicPtr<c_void>);
 
-/// The functions that were [looked up ahead](Library::look_ahead).
-static AHEAD: OnceLock<Vec<(&str, Slot)>> = OnceLock::new();
-
 impl Slot {
     pub const fn new() -> Self {
         Self(AtomicPtr::new(null_mut()))
@@ -38,18 +34,14 @@ impl Slot {
 }
 
 impl Library {
-    /// Opens `path` with the further `dlopen` flags `flags`.
-    pub fn open(path: &Path, flags: c_int, out_of_memory: u32) -> Option<Self> {
+    pub fn open(path: &Path, out_of_memory: u32) -> Option<Self> {
         let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-        // SAFETY: the path is a C string. Reading the error keeps it from the host's next `dlerror`.
-        unsafe {
-            let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL | flags);
-            libc::dlerror();
-            (!handle.is_null()).then_some(Self {
-                handle,
-                out_of_memory,
-            })
-        }
+        // SAFETY: the path is a C string.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+        (!handle.is_null()).then_some(Self {
+            handle,
+            out_of_memory,
+        })
     }
 
     /// The file that it was loaded from.
@@ -68,27 +60,17 @@ impl Library {
         }
     }
 
-    /// Looks functions up now, once, for threads that must not wait for the loader's lock later: the
-    /// thread that waits for them may hold it, in a library's constructor.
-    pub fn look_ahead(self, names: &[&'static str]) {
-        let found = |&name| (name, Slot(self.look_up(name).into()));
-        AHEAD.get_or_init(|| names.iter().map(found).collect());
-    }
-
     fn look_up(self, name: &str) -> *mut c_void {
         // SAFETY: the handle is open and the name is a C string.
         CString::new(name).map_or(null_mut(), |symbol| unsafe {
-            let address = libc::dlsym(self.handle, symbol.as_ptr());
-            libc::dlerror();
-            address
+            libc::dlsym(self.handle, symbol.as_ptr())
         })
     }
 
     pub fn function(self, name: &'static str, slot: &Slot) -> Result<*mut c_void> {
         let mut address = slot.0.load(Relaxed);
         if address.is_null() {
-            let ahead = AHEAD.get().into_iter().flatten().find(|it| it.0 == name);
-            address = ahead.map_or_else(|| self.look_up(name), |it| it.1.0.load(Relaxed));
+            address = self.look_up(name);
             slot.0.store(address, Relaxed);
         }
         if address.is_null() {

@@ -11,7 +11,7 @@ mod search;
 mod solver;
 
 pub use blas::{Blas, Math, Triangular};
-pub use driver::{Context, Direction, Driver, Event, Rectangle, Stream};
+pub use driver::{Card, Context, Direction, Driver, Event, Rectangle, Stream};
 pub use kernels::Kernels;
 pub use search::{Installation, newest_usable};
 pub use solver::{Solver, Step};

@@ -1,7 +1,7 @@
 //! Finding a driver, and a cuBLAS and a cuSOLVER that belong together.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use super::library::Library;
 
@@ -12,7 +12,7 @@ const SOLVER_OUT_OF_MEMORY: u32 = 2;
 const MAJORS: [u32; 2] = [13, 12];
 
 /// A loaded cuBLAS, and where its cuSOLVER is.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Installation {
     pub(super) blas: Library,
     major: u32,
@@ -30,7 +30,7 @@ pub(super) fn driver() -> Option<Library> {
     let folders = chosen().into_iter().chain([PathBuf::new()]);
     folders
         .into_iter()
-        .find_map(|folder| Library::open(&folder.join("libcuda.so.1"), 0, DRIVER_OUT_OF_MEMORY))
+        .find_map(|folder| Library::open(&folder.join("libcuda.so.1"), DRIVER_OUT_OF_MEMORY))
 }
 
 /// The newest CUDA that works with a driver for CUDA `driver`, on a card of this compute capability.
@@ -41,19 +41,15 @@ pub fn newest_usable(driver: u32, capability: (u32, u32)) -> u32 {
 }
 
 impl Installation {
-    /// Loads a cuBLAS of CUDA `newest` or older. `site` is a further folder of Python packages.
-    ///
-    /// A process holds one library of each name, so a host that uses CUDA later gets this copy.
-    /// Hence the order: what the host has loaded, what it would load from pip, and the system's.
-    pub fn find(newest: u32, site: &Path) -> Option<Self> {
-        let open = |folder: &Path, flags| {
+    /// Loads a cuBLAS of CUDA `newest` or older: the program's own from `folders`, or else the system's.
+    pub fn find(newest: u32, folders: &[PathBuf]) -> Option<Self> {
+        let open = |folder: &PathBuf| {
             MAJORS
                 .into_iter()
                 .filter(|&major| major <= newest)
                 .find_map(|major| {
                     let blas = Library::open(
                         &folder.join(format!("libcublas.so.{major}")),
-                        flags,
                         BLAS_OUT_OF_MEMORY,
                     )?;
                     Some(Self { blas, major })
@@ -61,13 +57,9 @@ impl Installation {
         };
         let chosen = chosen();
         if !chosen.is_empty() {
-            return chosen.iter().find_map(|folder| open(folder, 0));
+            return chosen.iter().find_map(open);
         }
-        open(Path::new(""), libc::RTLD_NOLOAD).or_else(|| {
-            usual_folders(site)
-                .iter()
-                .find_map(|folder| open(folder, 0))
-        })
+        folders.iter().chain(&system_folders()).find_map(open)
     }
 
     /// The file that cuBLAS was loaded from.
@@ -86,7 +78,7 @@ impl Installation {
                 .chain(folders(package))
                 .chain([PathBuf::new()]);
             all.into_iter()
-                .find_map(|folder| Library::open(&folder.join(&name), 0, SOLVER_OUT_OF_MEMORY))
+                .find_map(|folder| Library::open(&folder.join(&name), SOLVER_OUT_OF_MEMORY))
         };
         let solver = || open("cusolver", format!("libcusolver.so.{}", self.major - 1));
         solver().or_else(|| {
@@ -99,17 +91,8 @@ impl Installation {
 }
 
 /// The empty path stands for the loader's own search.
-fn usual_folders(site: &Path) -> Vec<PathBuf> {
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    let mut folders = Vec::new();
-    let mut sites = site_packages(&String::from_utf8_lossy(&maps));
-    sites.extend(site.is_absolute().then(|| site.into()));
-    for site in sites {
-        folders.extend(
-            ["nvidia/cu13/lib", "nvidia/cublas/lib", "../.."].map(|below| site.join(below)),
-        );
-    }
-    folders.push(PathBuf::new());
+fn system_folders() -> Vec<PathBuf> {
+    let mut folders = vec![PathBuf::new()];
     let homes = ["CUDA_HOME", "CUDA_PATH"]
         .into_iter()
         .filter_map(env::var_os)
@@ -120,37 +103,4 @@ fn usual_folders(site: &Path) -> Vec<PathBuf> {
             .map(|home| home.join("lib64")),
     );
     folders
-}
-
-/// The folders of Python packages that a memory map has files from.
-fn site_packages(maps: &str) -> Vec<PathBuf> {
-    let mut sites = Vec::new();
-    for file in maps
-        .lines()
-        .filter_map(|line| line.find('/').map(|start| Path::new(&line[start..])))
-    {
-        let site = file
-            .ancestors()
-            .find(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"));
-        sites.extend(
-            site.map(Path::to_owned)
-                .filter(|site| !sites.contains(site)),
-        );
-    }
-    sites
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn each_package_folder_is_found_once() {
-        let maps = "7f00-7f01 r-xp 00000000 08:01 12 /my env/lib/python3.12/site-packages/numpy/a.so\n\
-                    7f01-7f02 rw-p 00000000 00:00 0 [heap]\n\
-                    7f02-7f03 r-xp 00000000 08:01 13 /my env/lib/python3.12/site-packages/scipy.libs/b.so\n\
-                    7f03-7f04 r-xp 00000000 08:01 14 /usr/lib/libc.so.6\n";
-        assert_eq!(
-            super::site_packages(maps),
-            [std::path::Path::new("/my env/lib/python3.12/site-packages")]
-        );
-    }
 }

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use cudarc::cusolver::sys;
-use gpu_offload_call::NumberType;
+use gpu_offload_call::{Mapping, NumberType};
 use gpu_offload_common::{Precision, Reason};
 
 use super::library::Library;
@@ -15,7 +15,6 @@ use super::{Direction, Installation, Stream, call, letters};
 use crate::fault::{Fault, Result, require};
 use crate::matrix::Matrix;
 use crate::memory::{Block, Pool};
-use crate::transfer::{HostPool, Spare};
 
 letters!();
 
@@ -27,7 +26,6 @@ pub struct Solver {
     params: sys::cusolverDnParams_t,
     stream: Stream,
     pool: Pool,
-    host_pool: HostPool,
 }
 
 // SAFETY: a handle may move between threads.
@@ -53,7 +51,7 @@ pub struct Needs {
 /// Workspaces on the device and on the host, and the status.
 struct Work {
     device: Block,
-    host: Spare,
+    host: Option<Mapping>,
     info: Matrix,
 }
 
@@ -82,19 +80,14 @@ macro_rules! with_workspace {
         let mut work = $self.work(needs)?;
         let launched = call!($self.library, $function(
             $self.handle, $self.params, $($arg,)*
-            work.device.ptr(), needs.device, work.host.address().cast(), needs.host, work.info.ptr(),
+            work.device.ptr(), needs.device, work.host.as_mut().map_or(std::ptr::dangling_mut(), Mapping::address).cast(), needs.host, work.info.ptr(),
         ));
         $self.conclude(launched, &work, $failure)
     }};
 }
 
 impl Solver {
-    pub fn new(
-        installation: &Installation,
-        stream: Stream,
-        pool: Pool,
-        host_pool: HostPool,
-    ) -> Result<Self> {
+    pub fn new(installation: &Installation, stream: Stream, pool: Pool) -> Result<Self> {
         let library = installation.solver().ok_or(Fault::Missing("libcusolver"))?;
         let mut solver = Self {
             library,
@@ -102,7 +95,6 @@ impl Solver {
             params: null_mut(),
             stream,
             pool,
-            host_pool,
         };
         // SAFETY: the first two write one handle each; the stream outlives them.
         unsafe {
@@ -159,7 +151,9 @@ impl Solver {
         self.stream.clear(info.address(), size_of::<i32>())?;
         Ok(Work {
             device: self.pool.take(needs.device)?,
-            host: self.host_pool.take(needs.host)?,
+            host: (needs.host > 0)
+                .then(|| Mapping::new(needs.host).ok_or(Reason::HostMemory))
+                .transpose()?,
             info,
         })
     }
@@ -171,10 +165,8 @@ impl Solver {
             return self.stream.finish().and(launched);
         }
         let mut info = [0; size_of::<i32>()];
-        let place = work.info.rectangle();
-        // SAFETY: a download to memory that is not pinned has ended when it returns.
-        unsafe { self.stream.start_copy(Direction::Down, &mut info, place) }?;
-        self.stream.finish()?;
+        self.stream
+            .copy(Direction::Down, &mut info, work.info.rectangle())?;
         let info = i32::from_ne_bytes(info);
         require(info >= 0, Reason::GpuError)?;
         require(info == 0, failure)

@@ -7,7 +7,7 @@ use crate::cuda::Triangular;
 use crate::fault::{Fault, Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part};
+use gpu_offload_call::{Diagonal, Part};
 
 impl Job<'_> {
     /// Copies A, or its adjoint for `b'C'`, into `target`.
@@ -169,7 +169,7 @@ impl Job<'_> {
 
     /// Loads the triangular or Hermitian argument `name` as a lower triangle, with zeros above.
     pub(super) fn load_lower(&self, name: &str, diagonal: Diagonal) -> Result<Matrix> {
-        self.mirror_if_upper(self.load(self.call.view(name), self.triangle(diagonal))?.0)
+        self.mirror_if_upper(self.load(self.call.array(name), self.triangle(diagonal))?.0)
     }
 
     /// Stores a lower triangle with a real diagonal in the call's triangle of the argument `name`.
@@ -208,12 +208,7 @@ impl Job<'_> {
 
     /// Declines if the caller's factor `a` has a zero on its diagonal, which cuBLAS does not notice.
     pub(super) fn require_nonzero_diagonal(&self) -> Result<()> {
-        require(
-            self.call
-                .view("a")
-                .diagonal()
-                .all(|entry| entry != Number::ZERO),
-            Reason::Singular,
-        )
+        let diagonal = self.read(self.call.array("a").diagonal())?;
+        require(!diagonal.contains(&Number::ZERO), Reason::Singular)
     }
 }

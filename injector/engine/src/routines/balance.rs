@@ -7,7 +7,7 @@ use gpu_offload_call::View;
 use gpu_offload_common::Reason;
 
 use crate::fault::{Result, require};
-use crate::transfer::CopyPool;
+use crate::host_matrix::in_parallel;
 
 /// The diagonal similarity D⁻¹ A D that gives each row and its column similar norms.
 pub struct Balance {
@@ -37,12 +37,12 @@ struct Line {
 
 impl Balance {
     /// Declines if the factors grow beyond what 32-bit numbers could be scaled by safely.
-    pub fn of(copy_pool: &CopyPool, a: View) -> Result<Self> {
+    pub fn of(a: View) -> Result<Self> {
         const EXTREME: f64 = 1e12;
         let mut scale = vec![1.0; a.rows()];
         loop {
             // One pass finds whether any index needs a change; most matrices need none.
-            let mut norms = Norms::of(copy_pool, a, &scale)?;
+            let mut norms = Norms::of(a, &scale)?;
             let mut changed = false;
             for i in 0..a.rows() {
                 let [col, row] = [norms.cols[i], norms.rows[i]].map(|it| it.squared_norm.sqrt());
@@ -72,14 +72,14 @@ impl Balance {
 
 impl Norms {
     /// The columns are grouped by their number alone, so the sums do not depend on the threads.
-    fn of(copy_pool: &CopyPool, a: View, scale: &[f64]) -> Result<Self> {
+    fn of(a: View, scale: &[f64]) -> Result<Self> {
         const MOST_GROUPS: usize = 32;
         const NARROWEST: usize = 32;
-        let (n, scale) = (a.cols(), scale.to_vec());
+        let n = a.cols();
         let width = n.div_ceil(MOST_GROUPS).max(NARROWEST);
-        let groups = copy_pool.share(n.div_ceil(width), move |group| {
-            Self::of_columns(a, &scale, group * width..n.min((group + 1) * width))
-        })?;
+        let groups = in_parallel(n.div_ceil(width), |group| {
+            Self::of_columns(a, scale, group * width..n.min((group + 1) * width))
+        });
         let whole = groups.into_iter().reduce(Self::join);
         whole.ok_or(Reason::NothingToCompute.into())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpu_offload_call::{Number, View};
+use gpu_offload_call::{Number, RemoteArray};
 use gpu_offload_common::Reason;
 use gpu_offload_verify::equations::Equations;
 
@@ -11,8 +11,9 @@ use super::lu::right_hand_sides;
 use crate::cuda::{Step, Triangular};
 use crate::fault::{Result, require};
 use crate::job::{Job, arrive, finite};
+use crate::link::Pending;
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part, Pending};
+use gpu_offload_call::{Diagonal, Part};
 
 /// From this size, hiding the copies gains more than factoring in two steps loses.
 const HALVES_FROM_BYTES: usize = 64 << 20;
@@ -27,7 +28,7 @@ pub fn factor(job: &Job) -> Result<()> {
         .then(|| right_hand_sides(job))
         .transpose()?;
     let solve = |lower: &Matrix| b.map_or(Ok(()), |b| substitute(job, lower, &b));
-    if job.call.view("a").bytes() >= HALVES_FROM_BYTES {
+    if job.call.array("a").bytes() >= HALVES_FROM_BYTES {
         return factor_in_halves(job, solve);
     }
     let lower = load_and_factor(job, "a")?;
@@ -67,7 +68,7 @@ pub fn load_and_factor(job: &Job, name: &'static str) -> Result<Matrix> {
     let image = job.zeros(n, 1)?;
     job.gpu.blas.hemv(&lower, &check.probe(n)?, &image)?;
     job.gpu.solver()?.potrf(&lower)?;
-    let diagonal: Vec<_> = job.call.view(name).diagonal().collect();
+    let diagonal = job.read(job.call.array(name).diagonal())?;
     require_sound(job, &check, &lower, image, &diagonal).map(|()| lower)
 }
 
@@ -102,7 +103,7 @@ fn require_sound(
 /// Factors `a` as two by two blocks, of which the later arrive, and the earlier leave, while the GPU
 /// works on the others. While the last is leaving, `meanwhile` gets the lower factor.
 fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) -> Result<()> {
-    let (blas, solver, host) = (&job.gpu.blas, job.gpu.solver()?, job.call.view("a"));
+    let (blas, solver, host) = (&job.gpu.blas, job.gpu.solver()?, job.call.array("a"));
     let (n, triangle) = (host.rows(), job.triangle(Diagonal::Real));
     let upper = matches!(triangle, Part::Upper(_));
     let stored = job.zeros(n, n)?;
@@ -111,15 +112,15 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
     } else {
         stored.clone()
     };
-    let backup = job.prepare_output_by_blocks("a", triangle)?;
+    job.prepare_output_by_blocks("a", triangle)?;
     job.gpu.stream.finish()?;
 
     let load = |rows: Range<usize>, cols: Range<usize>, part| {
         let lower = lower.block(rows.clone(), cols.clone());
         let (rows, cols) = if upper { (cols, rows) } else { (rows, cols) };
-        let [host, backup] = [host, backup].map(|it| it.block(rows.clone(), cols.clone()));
+        let host = host.block(rows.clone(), cols.clone());
         let stored = stored.block(rows, cols);
-        let loading = job.gpu.copy_pool.upload(host, part, &stored, Some(backup));
+        let loading = job.staging.upload(host, part, &stored);
         let block = Block {
             host,
             part,
@@ -133,7 +134,7 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
     let (first, first_load) = load(0..half, 0..half, triangle);
     let (corner, corner_load) = load(half..n, 0..half, Part::Whole);
     let (last, last_load) = load(half..n, half..n, triangle);
-    let diagonal: Vec<_> = host.diagonal().collect();
+    let diagonal = job.read(host.diagonal())?;
     let check = Check::new(job);
     let (probe, image) = (check.probe(n)?, job.zeros(n, 1)?);
     let [x, y] = [&probe, &image].map(|column| [column.top(half), column.below(half)]);
@@ -147,7 +148,6 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
     let across = Triangular::new(b'R', b'L', b'C');
     blas.trsm(across, 1.0, &first.lower, &corner.lower)?;
     job.require_moderate(peak.max(last.arrive(job, last_load)?))?;
-    job.note_saved(n, n);
     let mut storing = vec![first.leave(job)?, corner.leave(job)?];
     blas.hemv(&last.lower, &x[1], &y[1])?;
     blas.rank_k(
@@ -169,7 +169,7 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
 /// A block of the caller's triangle, its copy on the device, and its place in the lower factor.
 /// Those two are one unless the triangle is the `upper`.
 struct Block {
-    host: View,
+    host: RemoteArray,
     part: Part,
     stored: Matrix,
     lower: Matrix,

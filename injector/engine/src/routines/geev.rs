@@ -11,16 +11,17 @@ use super::balance::Balance;
 use super::check::Check;
 use crate::cuda::Step;
 use crate::fault::{Result, require};
+use crate::host_matrix::in_parallel;
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Part::Whole;
+use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     let (call, n) = (job.call, job.shape.n as usize);
     let vectors = job.shape.vectors();
     job.require_room(Step::Geev { vectors }, n, n)?;
     let a = job.load_whole("a")?;
-    let balance = balance(job)?;
+    let balance = balance(job, &a)?;
     if !balance.is_identity() {
         job.scale(b'L', balance.scale.iter().map(|factor| 1.0 / factor), &a)?;
         job.scale(b'R', balance.scale.iter().copied(), &a)?;
@@ -42,16 +43,12 @@ pub fn run(job: &Job) -> Result<()> {
         if !balance.is_identity() {
             job.scale(b'L', balance.scale.iter().copied(), &right)?;
         }
-        job.store(&right, Whole, "vr")?;
-        let vector = |cols| call.view("vr").block(0..n, cols);
-        let vectors: Vec<_> = columns.into_iter().map(vector).collect();
-        const TOGETHER: usize = 32;
-        let groups = vectors.len().div_ceil(TOGETHER);
-        let sound = job.gpu.copy_pool.share(groups, move |group| {
-            let mut chosen = vectors.iter().skip(group * TOGETHER).take(TOGETHER);
-            chosen.all(|&vector| normalise(vector, complex))
-        })?;
+        let host = job.fetch_whole(&right)?;
+        let vector = |index: usize| host.view.block(0..n, columns[index].clone());
+        let sound = in_parallel(columns.len(), |index| normalise(vector(index), complex));
         require(!sound.contains(&false), Reason::FailedCheck)?;
+        host.send(job.gpu.stream, &right)?;
+        job.store(&right, Whole, "vr")?;
     }
     put_eigenvalues(job, values);
     if call.has("scale") {
@@ -64,13 +61,13 @@ pub fn run(job: &Job) -> Result<()> {
 }
 
 /// How LAPACK would balance `a`. This declines a matrix that is not for cuSOLVER.
-pub fn balance(job: &Job) -> Result<Balance> {
+pub fn balance(job: &Job, a: &Matrix) -> Result<Balance> {
     let n = job.shape.n as usize;
-    let balance = Balance::of(&job.gpu.copy_pool, job.call.view("a"))?;
+    let balance = Balance::of(job.fetch_whole(a)?.view)?;
     // LAPACK reads some eigenvalues of such a matrix off its diagonal, exactly, and reports which.
     require(balance.sparsest > 0, Reason::UnsupportedOption)?;
     // On sparse matrices that stall the QR algorithm's usual shifts, such as a cyclic permutation,
-    // cuSOLVER's zgeev traps, and the process has no GPU from then on. Another basis would avoid
+    // cuSOLVER's zgeev traps, which ends the server. Another basis would avoid
     // that, but also cost banded and block matrices the digits that their zeros protect.
     let may_trap = job.precision == Precision::Z && 2 * balance.sparsest < n - 1;
     require(!may_trap, Reason::UnsupportedOption)?;
@@ -146,8 +143,8 @@ pub fn store_schur_form(job: &Job, schur: &Matrix, norm: f64, values: &[Number])
         (job.gpu.blas.norm(schur)? - norm).abs() <= doubt,
         Reason::FailedCheck,
     )?;
-    job.store(schur, Whole, "a")?;
-    let t = job.call.view("a");
+    let host = job.fetch_whole(schur)?;
+    let t = host.view;
     let is_standard = |block: &Range<usize>| {
         let (first, last, value) = (block.start, block.end - 1, values[block.start]);
         let found = match block.len() {
@@ -164,7 +161,8 @@ pub fn store_schur_form(job: &Job, schur: &Matrix, norm: f64, values: &[Number])
             && t.get(first, first) == t.get(last, last)
             && below.all(|entry| entry == Number::ZERO)
     };
-    require(blocks.iter().all(is_standard), Reason::FailedCheck)
+    require(blocks.iter().all(is_standard), Reason::FailedCheck)?;
+    job.store(schur, Whole, "a")
 }
 
 /// The columns of each eigenvector. For a real matrix, conjugate eigenvalues are side by side, the

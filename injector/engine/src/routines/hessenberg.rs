@@ -13,8 +13,8 @@ use super::reflectors::Reflectors;
 use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
-use crate::transfer::Part::{self, Whole};
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 
 /// The rows and columns from `ilo` to `ihi`. Outside them the matrix is triangular already.
 fn active(job: &Job) -> Result<Range<usize>> {
@@ -24,7 +24,7 @@ fn active(job: &Job) -> Result<Range<usize>> {
 
 pub fn reduce(job: &Job) -> Result<()> {
     let (Range { start, end }, n) = (active(job)?, job.shape.n as usize);
-    let (a, peak) = job.load(job.call.view("a"), Whole)?;
+    let (a, peak) = job.load(job.call.array("a"), Whole)?;
     job.prepare_output("a", Whole)?;
     let (check, core, gain) = (
         Check::new(job),
@@ -77,9 +77,9 @@ pub fn reduce(job: &Job) -> Result<()> {
 
 pub fn generate(job: &Job) -> Result<()> {
     let (Range { start, end }, n) = (active(job)?, job.shape.n as usize);
-    let vectors = job.call.view("a").block(start + 1..end, start..end - 1);
+    let vectors = job.call.array("a").block(start + 1..end, start..end - 1);
     let (core, _) = job.load(vectors, Part::Lower(Diagonal::Unit))?;
-    let (tau, _) = job.load(job.call.view("tau").block(start..end - 1, 0..1), Whole)?;
+    let (tau, _) = job.load(job.call.array("tau").block(start..end - 1, 0..1), Whole)?;
     job.prepare_output("a", Whole)?;
     form_checked_q(job, &core, &tau)?;
     let q = job.identity(n, n)?;

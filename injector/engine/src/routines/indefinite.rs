@@ -18,8 +18,8 @@ use crate::cuda::Triangular;
 use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
-use crate::transfer::Part::{self, Whole};
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 
 /// A wider panel makes for faster products, and slower steps within it.
 pub const PANEL_WIDTH: usize = 64;
@@ -89,10 +89,7 @@ pub fn factor(job: &Job) -> Result<()> {
 }
 
 pub fn solve(job: &Job) -> Result<()> {
-    let (form, ipiv) = (
-        Form::of(job),
-        Vec::from_iter(job.call.view("ipiv").entries()),
-    );
+    let (form, ipiv) = (Form::of(job), job.read(job.call.array("ipiv"))?);
     // A pivot outside the matrix would be a wild access on the device.
     let pivots = Pivots::parse(&ipiv, form.upper).ok_or(Reason::InvalidArgument)?;
     let (a, _) = form.load(job)?;
@@ -194,7 +191,7 @@ impl Form {
 
     /// `a` as a lower triangle, and its largest entry.
     fn load(self, job: &Job) -> Result<(Matrix, f64)> {
-        let (a, peak) = job.load(job.call.view("a"), self.part(job))?;
+        let (a, peak) = job.load(job.call.array("a"), self.part(job))?;
         Ok((job.reverse(a, [self.upper; 2])?, peak))
     }
 }

@@ -8,9 +8,9 @@ use super::qr::Qr;
 use crate::cuda::{Step, Triangular};
 use crate::fault::{Result, require};
 use crate::job::{Job, arrive};
+use crate::link::Pending;
 use crate::matrix::Matrix;
-use crate::transfer::Part::Whole;
-use crate::transfer::Pending;
+use gpu_offload_call::Part::Whole;
 
 /// The system T x = b, or with the adjoint of T, for a factored T that is not wide.
 struct System {
@@ -26,12 +26,12 @@ struct System {
 
 impl System {
     fn load(job: &Job, stores_factors: bool) -> Result<Self> {
-        let (a, peak) = job.load(job.call.view("a"), Whole)?;
+        let (a, peak) = job.load(job.call.array("a"), Whole)?;
         let (wide, plain) = (
             a.rows() < a.cols(),
             matches!(job.shape.flag("trans"), 0 | b'N'),
         );
-        let host = job.call.view("b");
+        let host = job.call.array("b");
         let equations = if plain { a.rows() } else { a.cols() };
         let (mut b, _) = job.load(host.block(0..equations, 0..host.cols()), Whole)?;
         if equations < host.rows() {
@@ -49,7 +49,7 @@ impl System {
                 if wide {
                     job.assign(&a, factors, b'C')?;
                 }
-                job.start_storing(&a, Whole, job.call.view("a"))
+                job.start_storing(&a, Whole, job.call.array("a"))
             };
             stores_factors.then(store).transpose()
         })?;

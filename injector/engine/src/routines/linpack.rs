@@ -13,8 +13,8 @@ use crate::cuda::{Step, Triangular};
 use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
-use crate::transfer::Part::{self, Whole};
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 
 /// R's test of a column.
 struct Rule {
@@ -30,14 +30,17 @@ pub fn run(job: &Job) -> Result<()> {
     let ((rows, cols), tol) = (job.sizes(), job.call.scalar("tol").re);
     require(tol.is_finite(), Reason::NotFinite)?;
     job.require_room(Step::Geqrf, rows, cols)?;
-    let (a, peak) = job.load(job.call.view("a"), Whole)?;
+    let (a, peak) = job.load(job.call.array("a"), Whole)?;
     let y = job.call.has("y").then(|| job.load_whole("y")).transpose()?;
     job.prepare_output("a", Whole)?;
     let norms = column_norms(job, &a, peak)?;
     // Each column is judged by its own scale.
     for (col, &norm) in norms.iter().enumerate() {
-        let mut entries = job.call.view("a").block(0..rows, col..col + 1).entries();
-        let underflowed = norm == 0.0 && entries.any(|entry| entry.re != 0.0);
+        let underflowed = norm == 0.0
+            && job
+                .fetch(&a.columns(col..col + 1))?
+                .iter()
+                .any(|it| it.re != 0.0);
         require(!underflowed, Reason::ExtremeScale)?;
         job.require_moderate(norm)?;
     }
@@ -67,7 +70,7 @@ pub fn run(job: &Job) -> Result<()> {
         fit(job, &qr, &signs.rows[..rank], y)?;
     }
     signs.store_factors(job, &qr)?;
-    let labels: Vec<_> = job.call.view("jpvt").entries().collect();
+    let labels = job.read(job.call.array("jpvt"))?;
     job.put("rank", [rank as f64]);
     job.put(
         "jpvt",

@@ -10,13 +10,13 @@ use crate::cuda::Step;
 use crate::fault::{Result, require};
 use crate::job::{Job, arrive};
 use crate::matrix::Matrix;
-use crate::transfer::Part::Whole;
+use gpu_offload_call::Part::Whole;
 
 /// getrf, and gesv, which also solves.
 pub fn factor(job: &Job) -> Result<()> {
     let (solver, (rows, cols)) = (job.gpu.solver()?, job.sizes());
     job.require_room(Step::Getrf, rows, cols)?;
-    let (a, peak) = job.load(job.call.view("a"), Whole)?;
+    let (a, peak) = job.load(job.call.array("a"), Whole)?;
     let b = job
         .call
         .has("b")
@@ -30,7 +30,7 @@ pub fn factor(job: &Job) -> Result<()> {
     job.require_pivots(&a, peak)?;
     let swaps = job.fetch(&pivots)?;
     job.put("ipiv", swaps.iter().copied());
-    let storing = job.start_storing(&a, Whole, job.call.view("a"))?;
+    let storing = job.start_storing(&a, Whole, job.call.array("a"))?;
 
     let p = check.on_host(HostOperator::pivots(a.rows(), swaps));
     let (l, u) = (check.factor(&a, b'L', b'U'), check.factor(&a, b'U', b'N'));
@@ -69,11 +69,11 @@ pub fn right_hand_sides(job: &Job) -> Result<Matrix> {
 }
 
 fn load_factors(job: &Job) -> Result<(Matrix, Matrix)> {
-    let pivots = job.call.view("ipiv").entries();
+    let pivots = job.read(job.call.array("ipiv"))?;
     // A pivot outside the matrix would be a wild access on the device.
     require(
         pivots
-            .clone()
+            .iter()
             .all(|row| (1.0..=job.shape.n as f64).contains(&row.re)),
         Reason::InvalidArgument,
     )?;

@@ -12,7 +12,7 @@ use super::permutation::{counted_from_one, inverse, natural};
 use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
+use gpu_offload_call::Diagonal;
 
 pub fn run(job: &Job) -> Result<()> {
     let (blas, check, n) = (&job.gpu.blas, Check::new(job), job.shape.n as usize);
@@ -21,7 +21,11 @@ pub fn run(job: &Job) -> Result<()> {
     let (probe, image, norm) = (check.probe(n)?, job.zeros(n, 1)?, blas.norm(&a)?);
     blas.hemv(&a, &probe, &image)?;
 
-    let diagonal: Vec<_> = job.call.view("a").diagonal().map(|it| it.re).collect();
+    let diagonal: Vec<_> = job
+        .read(job.call.array("a").diagonal())?
+        .iter()
+        .map(|it| it.re)
+        .collect();
     let largest = diagonal.iter().copied().fold(0.0, f64::max);
     let threshold = match job.call.scalar("tol").re {
         ..0.0 => n as f64 * job.epsilon() / 2.0 * largest,

@@ -19,8 +19,8 @@ use crate::cuda::Triangular;
 use crate::fault::Result;
 use crate::job::{Job, arrive};
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
-use crate::transfer::Part::{self, Whole};
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 
 /// Which column is eliminated next.
 pub enum Pivoting<'a> {
@@ -38,12 +38,16 @@ pub fn factor(job: &Job) -> Result<()> {
 }
 
 pub fn least_squares(job: &Job) -> Result<()> {
-    let ((rows, cols), host) = (job.sizes(), job.call.view("b"));
+    let ((rows, cols), host) = (job.sizes(), job.call.array("b"));
     let (b, _) = job.load(host.block(0..rows, 0..host.cols()), Whole)?;
     job.prepare_output("b", Whole)?;
     let (qr, order) = load_and_factor(job)?;
     let (rcond, noise) = (job.call.scalar("rcond").re, job.noise(rows.max(cols)));
-    let rank = effective_rank(job.call.view("a"), rcond, noise)?;
+    let rank = effective_rank(
+        job.fetch_whole(&qr.factors.top(rows.min(cols)))?.view,
+        rcond,
+        noise,
+    )?;
 
     qr.q.apply(job, b'C', &b)?;
     let y = if rank == cols {
@@ -65,12 +69,12 @@ pub fn least_squares(job: &Job) -> Result<()> {
 
 /// Factors `a` and stores its factors there. Gives them, and the columns' order.
 fn load_and_factor(job: &Job) -> Result<(Qr, Vec<usize>)> {
-    let (mut a, peak) = job.load(job.call.view("a"), Whole)?;
+    let (mut a, peak) = job.load(job.call.array("a"), Whole)?;
     job.prepare_output("a", Whole)?;
     let check = Check::new(job);
     let input = check.input(&a)?;
     let (mut first_order, mut fixed) = (natural(a.cols(), false), 0);
-    for (col, flag) in job.call.view("jpvt").entries().enumerate() {
+    for (col, flag) in job.read(job.call.array("jpvt"))?.iter().enumerate() {
         if flag.re != 0.0 {
             first_order.swap(col, fixed);
             fixed += 1;
@@ -81,7 +85,7 @@ fn load_and_factor(job: &Job) -> Result<(Qr, Vec<usize>)> {
     }
     let (tau, order) = eliminate(job, &a, peak, Pivoting::LongestAfter(fixed))?;
     let order: Vec<_> = order.into_iter().map(|col| first_order[col]).collect();
-    let storing = job.start_storing(&a, Whole, job.call.view("a"))?;
+    let storing = job.start_storing(&a, Whole, job.call.array("a"))?;
     let p = check.on_host(HostOperator::permutation(order.clone()));
     let qr = Qr::checked(job, &check, [&input, &p], a, tau)?;
     arrive([storing]).map(|()| (qr, order))

@@ -10,8 +10,8 @@ use crate::cuda::Step;
 use crate::fault::Result;
 use crate::job::{Job, arrive};
 use crate::matrix::Matrix;
-use crate::transfer::Diagonal;
-use crate::transfer::Part::{self, Whole};
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 
 /// A factored matrix that has passed its check.
 pub struct Qr {
@@ -103,7 +103,7 @@ pub fn factor(job: &Job) -> Result<()> {
     job.prepare_output("a", Whole)?;
     let (_, storing) = Qr::while_storing(job, a, |factors, tau| {
         job.store(tau, Whole, "tau")?;
-        job.start_storing(factors, Whole, job.call.view("a"))
+        job.start_storing(factors, Whole, job.call.array("a"))
     })?;
     arrive([storing])
 }
@@ -115,13 +115,13 @@ pub fn factor_in_blocks(job: &Job) -> Result<()> {
     let a = job.load_whole("a")?;
     job.prepare_output("a", Whole)?;
     let store =
-        |factors: &Matrix, _: &Matrix| job.start_storing(factors, Whole, job.call.view("a"));
+        |factors: &Matrix, _: &Matrix| job.start_storing(factors, Whole, job.call.array("a"));
     let (qr, storing) = Qr::while_storing(job, a, store)?;
     let blocks = Reflectors::in_blocks_of(job.shape.k as usize, job, &qr.factors, &qr.tau)?;
     for (start, t) in blocks.triangles() {
         let host = job
             .call
-            .view("t")
+            .array("t")
             .block(0..t.rows(), start..start + t.cols());
         arrive([job.start_storing(t, Part::Upper(Diagonal::Stored), host)?])?;
     }
@@ -161,7 +161,7 @@ pub fn multiply(job: &Job) -> Result<()> {
 
 /// Loads the reflectors alone, and `tau`: the rest of `a` may be uninitialised.
 fn load(job: &Job) -> Result<(Matrix, Matrix)> {
-    let a = job.call.view("a");
+    let a = job.call.array("a");
     let reflectors = a.block(0..a.rows(), 0..job.shape.k as usize);
     let factors = job.load(reflectors, Part::Lower(Diagonal::Unit))?.0;
     Ok((factors, job.load_whole("tau")?))

@@ -27,14 +27,14 @@ use super::geev;
 use crate::cuda::Step;
 use crate::fault::Result;
 use crate::job::Job;
-use crate::transfer::Part::Whole;
+use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     let (blas, n) = (&job.gpu.blas, job.shape.n as usize);
     let (order, middle, beside) = (2 * n + 4, 2..n + 2, n + 2..2 * n + 2);
     job.require_room(Step::Geev { vectors: true }, order, order)?;
     let a = job.load_whole("a")?;
-    geev::balance(job)?;
+    geev::balance(job, &a)?;
     job.prepare_output("a", Whole)?;
     job.prepare_output("vs", Whole)?;
 

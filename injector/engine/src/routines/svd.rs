@@ -4,7 +4,7 @@ use super::polar::Svd;
 use super::qr::Qr;
 use crate::fault::Result;
 use crate::job::Job;
-use crate::transfer::Part::Whole;
+use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     Svd::require_room(job)?;

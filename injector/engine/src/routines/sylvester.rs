@@ -10,7 +10,7 @@ use gpu_offload_kernels::sylvester::{SolveTiles, TILE, rows_in_wave};
 use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::Part::Whole;
+use gpu_offload_call::Part::Whole;
 
 /// A or B, made upper triangular but for diagonal blocks of order two.
 struct Operand {
@@ -83,7 +83,7 @@ pub fn run(job: &Job) -> Result<()> {
 impl Operand {
     fn load(job: &Job, name: &str, trans: &str) -> Result<Self> {
         // LAPACK takes the largest entry from the whole square too.
-        let (mut matrix, peak) = job.load(job.call.view(name), Whole)?;
+        let (mut matrix, peak) = job.load(job.call.array(name), Whole)?;
         let reversed = job.shape.flag(trans) != b'N';
         if reversed {
             matrix = job.adjoint(&matrix)?;

@@ -15,7 +15,7 @@ use crate::cuda::{Step, Triangular};
 use crate::fault::{Fault, Result, require};
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part};
+use gpu_offload_call::{Diagonal, Part};
 
 pub fn run(job: &Job) -> Result<()> {
     let (call, n) = (job.call, job.shape.n as usize);

@@ -5,7 +5,7 @@ use crate::cuda::Triangular;
 use crate::fault::Result;
 use crate::job::Job;
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part};
+use gpu_offload_call::{Diagonal, Part};
 
 pub fn solve(job: &Job) -> Result<()> {
     let (a, _) = load(job)?;
@@ -43,5 +43,5 @@ fn load(job: &Job) -> Result<(Matrix, Part)> {
     } else {
         Diagonal::Stored
     });
-    Ok((job.load(job.call.view("a"), part)?.0, part))
+    Ok((job.load(job.call.array("a"), part)?.0, part))
 }

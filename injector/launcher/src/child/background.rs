@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fs, ptr};
 
+use gpu_offload_protocol::SERVER_FILE;
 use libc::{c_int, pid_t};
 
 use super::signals::{self, Set};
@@ -101,6 +102,8 @@ pub fn outlasts_grace_period(is_running: impl Fn() -> bool) -> bool {
 }
 
 /// This process's children, by their ids in its PID namespace. /proc may be that of an outer one.
+///
+/// The command's server is left out while it runs. It is an orphan too, and stays for as long as we do.
 fn children() -> Vec<pid_t> {
     let ids = |process: &str| -> Vec<pid_t> {
         let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
@@ -110,7 +113,11 @@ fn children() -> Vec<pid_t> {
     };
     let depth = ids("self").len().saturating_sub(1);
     let list = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    let is_server = |child: &str| {
+        fs::read_link(format!("/proc/{child}/exe")).is_ok_and(|it| it.ends_with(SERVER_FILE))
+    };
     (list.split_whitespace())
+        .filter(|child| !is_server(child))
         .filter_map(|child| ids(child).get(depth).copied())
         .collect()
 }

@@ -38,7 +38,7 @@ impl CopyRoutine {
         caller.is_named(&NUMPY_LINALG).then_some(())?;
         let lookup = |name: &str| Some(library.lookup(&CString::new(name).ok()?)? as _);
         // SAFETY: the library is pinned, and its functions are found by their names.
-        let is_ilp64 = nesting::as_back_end(|| unsafe {
+        let is_ilp64 = nesting::as_own_call(|| unsafe {
             gpu_offload_call::library_is_ilp64(spelling, lookup)
         })?;
         Some(Self {

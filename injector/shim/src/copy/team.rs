@@ -84,10 +84,7 @@ impl Team {
             .retain(|helper| helper.state.load(Acquire) != GONE);
         if now > run.began + run.recruit_after {
             run.recruit_after = 2 * (now - run.began);
-            run.recruit(
-                self.ledger
-                    .map_or(1, |it| it.settled_processes.get().max(1)),
-            );
+            run.recruit(self.ledger.map_or(1, |it| it.gpu_processes.get().max(1)));
         }
 
         let part = |index| copy.part(index, run.helpers.len() + 1);

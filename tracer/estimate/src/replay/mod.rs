@@ -5,7 +5,7 @@ mod gains;
 mod price;
 mod process;
 mod scenario;
-mod startup;
+mod server;
 
 use std::array::from_fn;
 use std::collections::BTreeSet;
@@ -21,7 +21,7 @@ use gains::Gains;
 use price::Prices;
 use process::{Arrival, Process};
 pub(crate) use scenario::{Fate, Scenario};
-use startup::startups;
+use server::Server;
 
 /// A workload priced on one GPU.
 pub(crate) struct Replay<'a> {
@@ -35,7 +35,7 @@ pub(crate) struct Replay<'a> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outcome {
     pub wall_s: f64,
-    /// The longest that a process waits for start-up, routines' first calls and exit.
+    /// The longest that a process waits for start-up and routines' first calls.
     pub startup_s: f64,
     /// The program keys of the processes that start the GPU ahead.
     pub warm: BTreeSet<String>,
@@ -56,15 +56,13 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The most that a process would save on a GPU that was ready, and how many times as much as
-    /// alone its start would cost.
-    pub fn best_gain(&self, level: Level) -> (f64, f64) {
-        let processes = self.gains.at(self.workload, level);
-        let slowdowns = policy::start_slowdowns(&self.model, &processes, |it| it.first_gain_s);
-        let gains = processes.iter().map(|it| it.saving_s).zip(slowdowns);
-        gains
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .unwrap_or((0.0, 1.0))
+    /// The most that a process would save on a GPU that was ready.
+    pub fn best_gain_s(&self, level: Level) -> f64 {
+        let savings_s = self
+            .gains
+            .at(self.workload, level)
+            .map(|(_, saving_s)| saving_s);
+        savings_s.fold(0.0, f64::max)
     }
 
     /// Runs the workload in all the scenarios, in one pass over its rows, and tells `observe` what
@@ -75,14 +73,14 @@ impl<'a> Replay<'a> {
         mut observe: impl FnMut(&Call, Fate),
     ) -> [Outcome; N] {
         let workload = self.workload;
-        let gains = scenarios.map(|scenario| self.gains.at(workload, scenario.level));
-        let mut warm = gains
-            .each_ref()
-            .map(|it| policy::early_starters(&self.model, it));
-        let startups: [_; N] = from_fn(|i| startups(&self.model, workload, &gains[i], &warm[i]));
-        let places = 0..workload.processes.len();
-        let replayed =
-            places.map(|place| from_fn(|i| Process::new(scenarios[i], startups[i][place])));
+        let mut warm = scenarios
+            .map(|it| policy::early_starters(&self.model, self.gains.at(workload, it.level)));
+        let mut servers: [_; N] =
+            from_fn(|i| Server::new(&self.model, scenarios[i], workload, &warm[i]));
+        let replayed = workload
+            .processes
+            .iter()
+            .map(|_| from_fn(|_| Process::default()));
         let mut replayed: Vec<[Process; N]> = replayed.collect();
         let mut clock = Clock::<N>::new(workload.threads.len(), workload.start_s);
         // Looking at every other thread after every gap would be slow, and tiny gaps hide no wait.
@@ -93,7 +91,7 @@ impl<'a> Replay<'a> {
             (0..N).filter(takes).collect()
         });
 
-        self.prices.for_each(&workload.calls, |row, call, offer| {
+        self.prices.for_each(&workload.calls, |call, offer| {
             let lane = call.thread as usize;
             let thread = &workload.threads[lane];
             let (least_wait_s, until_s) = if thread.works {
@@ -104,27 +102,24 @@ impl<'a> Replay<'a> {
             let start = clock.arrival(lane, call.start_s, least_wait_s);
             let mut end = from_fn(|i| start[i] + f64::from(call.seconds));
             if call.count > 0.0 {
-                let forked = workload.processes[thread.process].facts.forked;
                 let fate = offer.as_ref().map(|offer| {
                     let mut fate = Fate::Cpu(Reason::SmallGain);
                     for &i in &takers[usize::from(offer.refusals)] {
                         let arrival = Arrival {
-                            offer,
+                            call: &offer.call,
                             traced_s: call.start_s,
                             at_s: start[i],
-                            has_inherited_cuda: forked
-                                && self.forked_from_cuda(thread.process, &replayed, i),
                         };
-                        let process = &mut replayed[thread.process][i];
-                        let (route, at_s) = process
-                            .route(&self.model, &arrival, |at_s| clock.wait_for_gpu(i, at_s));
+                        let (route, at_s) = replayed[thread.process][i].route(
+                            (&self.model, scenarios[i].level),
+                            &mut servers[i],
+                            &arrival,
+                            |at_s| clock.wait_for_gpu(i, at_s),
+                        );
                         end[i] = at_s + f64::from(call.seconds);
                         if route == Route::Gpu {
                             let gpu_s = scenarios[i].gpu_s(call, offer.gpu_s);
                             end[i] = clock.use_gpu(i, at_s, gpu_s);
-                            if offer.call.class.routine.is_hybrid() {
-                                process.excludes_s = end[i] - gpu_s..end[i];
-                            }
                         }
                         if i == 0 {
                             fate = match route {
@@ -136,11 +131,6 @@ impl<'a> Replay<'a> {
                     fate
                 });
                 observe(call, fate.unwrap_or_else(|&fate| fate));
-            }
-            if Some(row) == workload.last_rows[thread.process] {
-                for (i, process) in replayed[thread.process].iter_mut().enumerate() {
-                    end[i] += process.leave();
-                }
             }
             let traced = Span {
                 start: call.start_s,
@@ -168,28 +158,5 @@ impl<'a> Replay<'a> {
                 warm: std::mem::take(&mut warm[i]),
             }
         })
-    }
-
-    /// CUDA is unusable in a fork of a process that has started it, and in that fork's forks.
-    fn forked_from_cuda<const N: usize>(
-        &self,
-        process: usize,
-        replayed: &[[Process; N]],
-        scenario: usize,
-    ) -> bool {
-        let processes = &self.workload.processes;
-        let mut child = &processes[process];
-        // The bound is for a damaged trace whose parents form a loop.
-        for _ in 0..16 {
-            let Some(parent) = child.parent.filter(|_| child.facts.forked) else {
-                break;
-            };
-            let started_s = replayed[parent][scenario].started_s;
-            if started_s.is_some_and(|started_s| started_s <= child.start_s) {
-                return true;
-            }
-            child = &processes[parent];
-        }
-        false
     }
 }

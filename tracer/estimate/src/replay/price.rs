@@ -49,17 +49,13 @@ impl Prices {
 
     /// Hands `each` the rows with their offers, which mean nothing for rows without calls.
     #[inline(always)]
-    pub fn for_each(
-        &self,
-        calls: &[Call],
-        mut each: impl FnMut(usize, &Call, &Result<Offer, Fate>),
-    ) {
+    pub fn for_each(&self, calls: &[Call], mut each: impl FnMut(&Call, &Result<Offer, Fate>)) {
         let mut offers = Vec::new();
-        for (first, block) in (0..).step_by(BLOCK).zip(calls.chunks(BLOCK)) {
+        for block in calls.chunks(BLOCK) {
             offers.clear();
             offers.extend(block.iter().map(|call| self.offer(call)));
-            for (row, (call, offer)) in (first..).zip(block.iter().zip(&offers)) {
-                each(row, call, offer);
+            for (call, offer) in block.iter().zip(&offers) {
+                each(call, offer);
             }
         }
     }

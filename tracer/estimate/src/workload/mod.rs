@@ -30,8 +30,6 @@ pub struct Workload {
     pub(crate) totals: Vec<Total>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) processes: Vec<Process>,
-    /// For each process, the place among the calls of its row that ends last.
-    pub(crate) last_rows: Vec<Option<usize>>,
     pub(crate) traces: Vec<Trace>,
     /// Rows that were left out, since an earlier trace had them.
     pub(crate) repeated_rows: u64,

@@ -20,18 +20,6 @@ pub(super) fn arrange(workload: &mut Workload) {
     judge(workload);
     mark_lifetimes(workload);
     sort(&mut workload.calls);
-    workload.last_rows = last_rows(workload);
-}
-
-fn last_rows(workload: &Workload) -> Vec<Option<usize>> {
-    let mut rows = vec![None::<usize>; workload.processes.len()];
-    for (row, call) in workload.calls.iter().enumerate() {
-        let last = &mut rows[workload.threads[call.thread as usize].process];
-        if last.is_none_or(|last| workload.calls[last].end_s() <= call.end_s()) {
-            *last = Some(row);
-        }
-    }
-    rows
 }
 
 /// By start. The stable sort is the faster on rows that are almost in order, as a trace's are.

@@ -3,18 +3,18 @@
 mod pipeline;
 mod split;
 
-use gpu_offload_call::{Number, View};
+use gpu_offload_call::{Number, RemoteArray};
 use gpu_offload_common::{Family, Reason};
 
 use crate::cuda::Triangular;
 use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::transfer::{Diagonal, Part};
+use gpu_offload_call::{Diagonal, Part};
 
 /// An array, and whether it is used as it is (`b'N'`), transposed or as its adjoint.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Operand {
-    view: View,
+    array: RemoteArray,
     trans: u8,
 }
 
@@ -24,7 +24,7 @@ struct Product {
     kind: Kind,
     alpha: Number,
     beta: Number,
-    c: View,
+    c: RemoteArray,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +43,8 @@ enum Kind {
         hermitian: bool,
         side: u8,
         uplo: u8,
-        a: View,
-        b: View,
+        a: RemoteArray,
+        b: RemoteArray,
     },
     /// Of rank 2k if there is a `b`.
     RankK {
@@ -57,7 +57,7 @@ enum Kind {
     Triangular {
         solve: bool,
         how: Triangular,
-        a: View,
+        a: RemoteArray,
     },
 }
 
@@ -66,10 +66,10 @@ pub fn run(job: &Job) -> Result<()> {
     let family = job.shape.routine.family;
     let hermitian = matches!(family, Family::Hemm | Family::Herk | Family::Her2k);
     let operand = |name, trans| Operand {
-        view: call.view(name),
+        array: call.array(name),
         trans: flag(trans),
     };
-    let (side, uplo, a) = (flag("side"), flag("uplo"), call.view("a"));
+    let (side, uplo, a) = (flag("side"), flag("uplo"), call.array("a"));
     let kind = match family {
         Family::Gemm => Kind::General {
             a: operand("a", "transa"),
@@ -85,7 +85,7 @@ pub fn run(job: &Job) -> Result<()> {
             side,
             uplo,
             a,
-            b: call.view("b"),
+            b: call.array("b"),
         },
         Family::Trmm | Family::Trsm => {
             let how = Triangular {
@@ -116,7 +116,7 @@ pub fn run(job: &Job) -> Result<()> {
         kind,
         alpha: call.scalar("alpha"),
         beta,
-        c: call.view(result),
+        c: call.array(result),
     };
     require(
         product.alpha.is_finite() && beta.is_finite(),
@@ -125,15 +125,14 @@ pub fn run(job: &Job) -> Result<()> {
     let mut tiles = Vec::new();
     product.tile(job, &mut tiles)?;
     // Tiles can load a block again, when it no longer holds the input.
-    let backup = if tiles.len() == 1 && product.result_part() == Part::Whole && job.reads(result) {
-        Some(job.prepare_output_by_blocks(result, Part::Whole)?)
+    if tiles.len() == 1 && product.result_part() == Part::Whole && call.reads(result) {
+        job.prepare_output_by_blocks(result, Part::Whole)?;
     } else {
         job.prepare_output(result, product.result_part())?;
-        None
-    };
+    }
     let mut kept = None;
     for tile in tiles {
-        kept = Some(tile.compute_resident(job, kept, backup)?);
+        kept = Some(tile.compute_resident(job, kept)?);
     }
     Ok(())
 }
@@ -143,13 +142,15 @@ impl Product {
     fn tile(&self, job: &Job, tiles: &mut Vec<Self>) -> Result<()> {
         /// With tiles smaller than this, moving them again and again would take longer than the CPU.
         const SMALLEST_SIDE: usize = 32;
+        const MOST_TILES: usize = 1 << 16;
+        require(tiles.len() < MOST_TILES, Reason::OutOfMemory)?;
         let arrays = self.arrays();
-        let sides = || arrays.iter().flat_map(|view| [view.rows(), view.cols()]);
+        let sides = || arrays.iter().flat_map(|array| [array.rows(), array.cols()]);
         if sides().all(|side| side < i32::MAX as usize)
             && job
                 .gpu
                 .pool
-                .has_room_for(arrays.iter().map(|view| view.bytes()))?
+                .has_room_for(arrays.iter().map(|array| array.bytes()))?
         {
             tiles.push(*self);
             return Ok(());
@@ -164,17 +165,17 @@ impl Product {
     }
 
     /// What must be on the device together. An operand that is passed twice is there once.
-    fn arrays(&self) -> Vec<View> {
+    fn arrays(&self) -> Vec<RemoteArray> {
         let mut arrays = match self.kind {
-            Kind::General { a, b } | Kind::Triangle { a, b, .. } if a.view == b.view => {
-                vec![a.view]
+            Kind::General { a, b } | Kind::Triangle { a, b, .. } if a.array == b.array => {
+                vec![a.array]
             }
             Kind::General { a, b }
             | Kind::Triangle { a, b, .. }
-            | Kind::RankK { a, b: Some(b), .. } => vec![a.view, b.view],
+            | Kind::RankK { a, b: Some(b), .. } => vec![a.array, b.array],
             Kind::Symmetric { a, b, .. } => vec![a, b],
             Kind::RankK {
-                a: Operand { view: a, .. },
+                a: Operand { array: a, .. },
                 ..
             }
             | Kind::Triangular { a, .. } => vec![a],
@@ -230,30 +231,30 @@ impl Cut {
         }
     }
 
-    fn of(&self, view: View) -> View {
-        let (rows, cols) = self.ranges(view.rows(), view.cols());
-        view.block(rows, cols)
+    fn of(&self, array: RemoteArray) -> RemoteArray {
+        let (rows, cols) = self.ranges(array.rows(), array.cols());
+        array.block(rows, cols)
     }
 }
 
 impl Operand {
-    fn plain(view: View) -> Self {
-        Self { view, trans: b'N' }
+    fn plain(array: RemoteArray) -> Self {
+        Self { array, trans: b'N' }
     }
 
     /// The columns of op(A).
     fn cols(self) -> usize {
         if self.trans == b'N' {
-            self.view.cols()
+            self.array.cols()
         } else {
-            self.view.rows()
+            self.array.rows()
         }
     }
 
     /// A cut of op(A).
     fn cut(self, cut: Cut) -> Self {
         Self {
-            view: cut.before(self.trans).of(self.view),
+            array: cut.before(self.trans).of(self.array),
             ..self
         }
     }

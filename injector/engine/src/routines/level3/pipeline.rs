@@ -1,30 +1,28 @@
-//! A level-3 call whose arrays fit on the device, in panels: while the GPU computes one, the copy
-//! threads send the next and fetch the last.
+//! A level-3 call whose arrays fit on the device, in panels: while the GPU computes one, the next
+//! arrives and the last leaves.
 
 use std::ops::Range;
 
-use gpu_offload_call::{Number, View};
+use gpu_offload_call::{Number, RemoteArray};
 
 use super::{Cut, Kind, Product, symmetric_part};
 use crate::fault::Result;
 use crate::job::{Job, arrive};
+use crate::link::Pending;
 use crate::matrix::Matrix;
-use crate::transfer::{Diagonal, Part, Pending};
+use gpu_offload_call::{Diagonal, Part};
 
 /// An array and its place on the device.
 struct Staged {
-    host: View,
+    host: RemoteArray,
     device: Matrix,
-    /// Where its upload saves it.
-    backup: Option<View>,
 }
 
 impl Staged {
-    fn new(job: &Job, host: View) -> Result<Self> {
+    fn new(job: &Job, host: RemoteArray) -> Result<Self> {
         Ok(Self {
             host,
             device: job.matrix(host.rows(), host.cols())?,
-            backup: None,
         })
     }
 
@@ -33,14 +31,11 @@ impl Staged {
         Self {
             host: cut.of(self.host),
             device: self.device.block(rows, cols),
-            backup: self.backup.map(|backup| cut.of(backup)),
         }
     }
 
     fn send(&self, job: &Job, part: Part) -> Pending {
-        job.gpu
-            .copy_pool
-            .upload(self.host, part, &self.device, self.backup)
+        job.staging.upload(self.host, part, &self.device)
     }
 }
 
@@ -83,13 +78,7 @@ impl Product {
         }
     }
 
-    /// With a `backup`, C is saved there as it is loaded. Without, it is being saved already.
-    pub(super) fn compute_resident(
-        &self,
-        job: &Job,
-        kept: Option<Kept>,
-        backup: Option<View>,
-    ) -> Result<Kept> {
+    pub(super) fn compute_resident(&self, job: &Job, kept: Option<Kept>) -> Result<Kept> {
         let (hosts, part) = (self.arrays(), self.first_part());
         let kept = kept.filter(|Kept(first, held)| (first.host, *held) == (hosts[0], part));
         let present = kept.is_some();
@@ -97,7 +86,6 @@ impl Product {
         for &host in &hosts[arrays.len()..] {
             arrays.push(Staged::new(job, host)?);
         }
-        arrays[hosts.len() - 1].backup = backup;
         self.compute_staged(job, &arrays, present)?;
         Ok(Kept(arrays.swap_remove(0), part))
     }
@@ -286,8 +274,6 @@ impl Product {
         let mut storing = Vec::new();
         for (cut, sending) in steps {
             arrive(sending)?;
-            let (rows, cols) = cut.ranges(c.host.rows(), c.host.cols());
-            job.note_saved(rows.end, cols.end);
             let panel = c.cut(&cut);
             if arriving.is_empty() {
                 compute(&cut, None, &panel.device)?;

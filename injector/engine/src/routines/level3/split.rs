@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use gpu_offload_call::{Number, View};
+use gpu_offload_call::{Number, RemoteArray};
 
 use super::Cut::{Cols, Rows};
 use super::{Cut, Kind, Operand, Product};
@@ -12,17 +12,17 @@ fn halves(length: usize) -> [Range<usize>; 2] {
     [0..length / 2, length / 2..length]
 }
 
-fn square(view: View, range: &Range<usize>) -> View {
-    view.block(range.clone(), range.clone())
+fn square(array: RemoteArray, range: &Range<usize>) -> RemoteArray {
+    array.block(range.clone(), range.clone())
 }
 
 /// The stored block beside the two diagonal ones.
-fn corner(view: View, uplo: u8) -> View {
-    let [first, second] = halves(view.rows());
+fn corner(array: RemoteArray, uplo: u8) -> RemoteArray {
+    let [first, second] = halves(array.rows());
     if uplo == b'L' {
-        view.block(second, first)
+        array.block(second, first)
     } else {
-        view.block(first, second)
+        array.block(first, second)
     }
 }
 
@@ -66,7 +66,7 @@ impl Product {
                     parts.push(self.part(with(square(a, &ranges[own]), cut.of(b)), &cut));
                     let stored = (own == 1) == ((uplo == b'L') == (side == b'L'));
                     let block = Operand {
-                        view: corner(a, uplo),
+                        array: corner(a, uplo),
                         trans: if stored {
                             b'N'
                         } else {
@@ -113,7 +113,7 @@ impl Product {
                     )
                 };
                 let block = Operand {
-                    view: corner(a, how.uplo),
+                    array: corner(a, how.uplo),
                     trans: how.trans,
                 };
                 let update = self.part(
@@ -308,7 +308,7 @@ impl Product {
 }
 
 /// The product of an off-diagonal `block`, on `side`, with `other`.
-fn coupling(side: u8, block: Operand, other: View) -> Kind {
+fn coupling(side: u8, block: Operand, other: RemoteArray) -> Kind {
     let other = Operand::plain(other);
     if side == b'L' {
         Kind::General { a: block, b: other }

@@ -1,4 +1,4 @@
-//! Pooled host memory, for saved inputs and cuSOLVER's workspaces. Fresh pages cost as much as the
+//! Pooled host memory, for saved inputs. Fresh pages cost as much as the
 //! copy into them, so they are kept between calls, but only until the kernel has a use for them.
 
 use std::sync::{Arc, Mutex};
@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex};
 use gpu_offload_call::Mapping;
 use gpu_offload_common::Reason;
 
-use crate::fault::Result;
-use crate::guest::lock;
+use crate::lock;
 
 const SMALLEST_MAPPING: usize = 4096;
 /// A mapping serves a request only if it is at most this many times as long. Otherwise a small
-/// workspace would take the one that the next saved input needs.
+/// input would take the one that the next large one needs.
 const MOST_OVERSIZE: usize = 16;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +20,8 @@ pub struct HostPool(Arc<Mutex<Stock>>);
 struct Stock {
     /// A call needs at most three at once.
     spare: Vec<Mapping>,
+    /// Those that are spare too, but whose pages the kernel has not been offered yet.
+    unreleased: Vec<Mapping>,
     bytes_in_use: usize,
 }
 
@@ -29,11 +30,12 @@ pub struct Spare(HostPool, Option<Mapping>);
 
 impl HostPool {
     /// At least `bytes` of memory, holding anything, if the job can spare that.
-    pub fn take(&self, bytes: usize) -> Result<Spare> {
+    pub fn take(&self, bytes: usize) -> Result<Spare, Reason> {
         if bytes == 0 {
             return Ok(Spare(self.clone(), None));
         }
         let mut stock = lock(&self.0);
+        stock.release();
         stock.spare.sort_by_key(Mapping::bytes);
         let suits = |it: &Mapping| {
             (bytes..=bytes.max(SMALLEST_MAPPING).saturating_mul(MOST_OVERSIZE))
@@ -56,11 +58,34 @@ impl HostPool {
     }
 
     pub fn spare_bytes(&self) -> usize {
-        lock(&self.0).spare.iter().map(Mapping::bytes).sum()
+        let stock = lock(&self.0);
+        stock
+            .spare
+            .iter()
+            .chain(&stock.unreleased)
+            .map(Mapping::bytes)
+            .sum()
+    }
+
+    pub fn needs_release(&self) -> bool {
+        !lock(&self.0).unreleased.is_empty()
+    }
+
+    /// Lets the kernel take the pages of what has come back. That takes a tenth as long as filling them.
+    pub fn release(&self) {
+        lock(&self.0).release();
     }
 
     pub fn trim(&self) {
-        lock(&self.0).spare.clear();
+        let mut stock = lock(&self.0);
+        (stock.spare, stock.unreleased) = Default::default();
+    }
+}
+
+impl Stock {
+    fn release(&mut self) {
+        self.spare
+            .extend(self.unreleased.drain(..).filter_map(Mapping::release));
     }
 }
 
@@ -77,7 +102,7 @@ impl Drop for Spare {
         if let Some(mapping) = self.1.take() {
             let mut stock = lock(&self.0.0);
             stock.bytes_in_use -= mapping.bytes();
-            stock.spare.extend(mapping.release());
+            stock.unreleased.push(mapping);
         }
     }
 }
@@ -94,10 +119,10 @@ mod tests {
     }
 
     #[test]
-    fn a_small_workspace_leaves_a_large_mapping_to_the_next_input() {
+    fn a_small_input_leaves_a_large_mapping_to_the_next() {
         let pool = HostPool::default();
         let first = pool.take(8 << 20).unwrap().address();
-        let _workspace = pool.take(100).unwrap();
+        let _small = pool.take(100).unwrap();
         assert_eq!(pool.take(8 << 20).unwrap().address(), first);
     }
 }

@@ -1,116 +1,30 @@
-//! Which entries of an array belong to a call, and the pieces that they travel in.
-//!
-//! Nothing else is read or written: callers keep data in the other triangle and in the padding, and
-//! other threads may be using it.
+//! Packing a piece of an array into a buffer, and unpacking it.
 
 use std::ops::Range;
 
-use gpu_offload_call::{Number, View};
+use gpu_offload_call::{Diagonal, Number, Part, Piece, View};
 
 use super::copier::{Copier, Target};
 use super::scan::{Peak, peak};
-use crate::cuda::Rectangle;
 
-/// The entries of an array that a routine refers to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Whole,
-    /// The diagonal and what is above it.
-    Upper(Diagonal),
-    /// The diagonal and what is below it.
-    Lower(Diagonal),
-}
-
-/// What a triangle's diagonal holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Diagonal {
-    Stored,
-    /// Imaginary parts are taken to be zero, whatever is stored.
-    Real,
-    /// It is taken to be ones, and not referred to.
-    Unit,
-}
-
-impl Part {
-    /// The triangle that LAPACK's letter names.
-    pub fn triangle(uplo: u8, diagonal: Diagonal) -> Self {
-        if uplo == b'U' {
-            Self::Upper(diagonal)
-        } else {
-            Self::Lower(diagonal)
-        }
-    }
-
-    fn diagonal(self) -> Diagonal {
-        match self {
-            Self::Whole => Diagonal::Stored,
-            Self::Upper(diagonal) | Self::Lower(diagonal) => diagonal,
-        }
-    }
-
-    /// Those of `rows` that are in it in a column, with or without the diagonal entry.
-    fn rows(self, rows: &Range<usize>, col: usize, with_diagonal: bool) -> Range<usize> {
-        let gap = usize::from(!with_diagonal);
-        let within = |row: usize| row.clamp(rows.start, rows.end);
-        match self {
-            Self::Whole => rows.clone(),
-            Self::Upper(_) => rows.start..within(col + 1 - gap),
-            Self::Lower(_) => within(col + gap)..rows.end,
-        }
-    }
-}
-
-/// A rectangle of an array, of which only what is in the part counts.
+/// A piece of an array in this process's memory.
 #[derive(Clone, Debug)]
-pub struct Piece {
+pub struct HostPiece {
     view: View,
     part: Part,
     rows: Range<usize>,
     cols: Range<usize>,
 }
 
-/// Cuts a part into pieces of at most `piece_bytes`. Each costs the link a fixed delay, so those of
-/// a triangle are wider where it is shorter.
-pub fn pieces(view: View, part: Part, piece_bytes: usize) -> Vec<Piece> {
-    let (entries, all) = (piece_bytes / view.number().bytes(), 0..view.rows());
-    let mut pieces = Vec::new();
-    let mut left = 0..view.cols();
-    // From the longest column on, so that the first of a piece says how high that is.
-    let backwards = matches!(part, Part::Upper(_));
-    while !left.is_empty() {
-        let rows = part.rows(
-            &all,
-            if backwards { left.end - 1 } else { left.start },
-            true,
-        );
-        let width = (entries / rows.len().max(1)).clamp(1, left.len());
-        let cols = if backwards {
-            left.end -= width;
-            left.end..left.end + width
-        } else {
-            left.start += width;
-            left.start - width..left.start
-        };
-        pieces.extend(rows.clone().step_by(entries).map(|top| Piece {
+impl HostPiece {
+    /// Panics if the piece reaches outside.
+    pub fn new(view: View, Piece { part, rows, cols }: Piece) -> Self {
+        assert!(rows.end <= view.rows() && cols.end <= view.cols());
+        Self {
             view,
             part,
-            rows: top..rows.end.min(top + entries),
-            cols: cols.clone(),
-        }));
-    }
-    pieces
-}
-
-impl Piece {
-    /// The same rectangle of a matrix on the device.
-    pub fn of(&self, device: Rectangle) -> Rectangle {
-        let entry = self.view.number().bytes();
-        let offset = self.cols.start * device.stride_bytes + self.rows.start * entry;
-        Rectangle {
-            address: device.address + offset as u64,
-            column_bytes: self.rows.len() * entry,
-            cols: self.cols.len(),
-            ..device
+            rows,
+            cols,
         }
     }
 
@@ -122,6 +36,13 @@ impl Piece {
         let number = self.view.number();
         assert!(backup.is_none_or(|backup| self.is_like(backup)));
         let buffer = &mut buffer[..self.bytes()];
+        if self.part == Part::Whole && self.rows.len() == 1 && backup.is_none() {
+            // Each entry of a row, such as a diagonal, misses the cache. In a bare loop those overlap.
+            let row = self.view.block(self.rows.clone(), self.cols.clone());
+            // SAFETY: the buffer has that many entries.
+            unsafe { View::packed(buffer.as_mut_ptr(), 1, row.cols(), number) }.copy_from(row);
+            return peak(buffer, number);
+        }
         let (mut end, mut largest) = (0, Peak::default());
         let (copier, past_cache) = (self.copier(), buffer.len() <= STAYS_IN_CACHE);
         let join = backup.is_none_or(|backup| backup.stride() == self.view.stride());
@@ -216,7 +137,8 @@ impl Piece {
         sizes(other) == sizes(self.view)
     }
 
-    fn bytes(&self) -> usize {
+    /// Its size when packed.
+    pub fn bytes(&self) -> usize {
         self.rows.len() * self.cols.len() * self.view.number().bytes()
     }
 
@@ -287,10 +209,11 @@ mod tests {
                 let view = unsafe { View::packed(memory.as_mut_ptr().cast(), stride, cols, NumberType::Float(Precision::D)) };
                 view.block(0..n, 0..cols)
             };
-            let [from, to] = [&mut source, &mut target].map(|memory| pieces(view(memory, stride), part, room * 8));
+            let [from, to] = [&mut source, &mut target].map(|memory| view(memory, stride));
             let backup = Some(view(&mut saved, n));
             let mut buffer = vec![0xff; room * 8];
-            for (from, to) in from.iter().zip(&to) {
+            for piece in Piece::cut((n, cols), part, room) {
+                let [from, to] = [from, to].map(|view| HostPiece::new(view, piece.clone()));
                 prop_assert!(from.gather(&mut buffer, backup).0.is_finite());
                 to.scatter(&buffer);
             }
