@@ -1,4 +1,4 @@
-"""Everyday operations of Python, R and Octave reach the back end and give the CPU's answer.
+"""Everyday operations of Python, R and Octave reach the engine and give the CPU's answer.
 
 Each is an expression and the routines that it must offload. Where a sign or an order is free, the
 expression takes it out. The input is synthetic, and is made without any BLAS.

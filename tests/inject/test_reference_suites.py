@@ -20,7 +20,7 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": 1}
 SUCCESS = re.compile(r"PASSED THE|passed the")
 FAILURE = re.compile(r"fail|\*\*\*", re.IGNORECASE)
 RATIO = re.compile(r"test ?\(|result +\d+ is", re.IGNORECASE)
-# The reasons that the suites give on purpose. Any other means that the back end broke down.
+# The reasons that the suites give on purpose. Any other means that the engine broke down.
 EXPECTED_REASONS = {
     "invalid_argument",
     "short_workspace",

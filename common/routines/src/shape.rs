@@ -142,7 +142,7 @@ impl Shape {
             && self.m.max(self.n).max(self.k).max(self.batch) <= Self::MAX_SIZE
     }
 
-    /// Whether the GPU back end serves these options.
+    /// Whether the engine serves these options.
     pub fn is_served(&self) -> bool {
         (self.routine.family.row().served)(self)
     }

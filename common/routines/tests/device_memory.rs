@@ -2,7 +2,7 @@
 
 use gpu_offload_routines::{Routine, Shape};
 
-/// Routine, options, m, n, k and the most MiB that the back end's pool held in use on an H100
+/// Routine, options, m, n, k and the most MiB that the engine's pool held in use on an H100
 /// or H200.
 const MEASURED: &str = "
     dgesv - 0 4096 1 128

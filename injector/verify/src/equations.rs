@@ -1,6 +1,6 @@
 //! The equations that define each factorisation and decomposition.
 //!
-//! `--verify` tests them on the host, and the back end tests them on the device before it returns a
+//! `--verify` tests them on the host, and the engine tests them on the device before it returns a
 //! result. Each gives a residual that is relative to the input's norm, and is never NaN.
 
 use gpu_offload_call::Number;

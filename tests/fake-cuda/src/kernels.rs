@@ -1,4 +1,4 @@
-//! The back end's own kernels, run on the CPU. A block has one thread, so this shows a kernel's
+//! The engine's own kernels, run on the CPU. A block has one thread, so this shows a kernel's
 //! arithmetic, its bounds and how it shares work between blocks, but no race between threads.
 
 use std::ffi::{CStr, c_char};

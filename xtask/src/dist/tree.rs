@@ -16,7 +16,7 @@ pub const CONFIGURATION: &str = "etc/gpu-offload/agent.toml";
 /// What has been built for a package.
 pub struct Parts {
     pub programs: Vec<PathBuf>,
-    /// The shim, and the back end that it expects beside itself.
+    /// The shim, and the server that it expects beside itself.
     pub libraries: Vec<PathBuf>,
     /// The workspaces that they come from.
     pub manifests: Vec<&'static str>,

@@ -144,7 +144,7 @@ fn any_vectors(s: &Shape) -> bool {
     s.flag("jobvl") == b'V' || s.flag("jobvr") == b'V'
 }
 
-/// The back end has no left eigenvectors and no condition numbers, and it always balances.
+/// The engine has no left eigenvectors and no condition numbers, and it always balances.
 fn is_served(s: &Shape) -> bool {
     s.flag("jobvl") != b'V'
         && matches!(s.flag("sense"), 0 | b'N')

@@ -1,6 +1,6 @@
 //! The words in which rows say how many bytes of device memory a call holds at its peak.
 //!
-//! The factors are the back end's own copies and cuSOLVER's workspaces, as measured with CUDA 13.0.
+//! The factors are the engine's own copies and cuSOLVER's workspaces, as measured with CUDA 13.0.
 
 use super::long_short;
 use crate::Shape;

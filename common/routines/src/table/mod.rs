@@ -44,7 +44,7 @@ pub struct Row {
     pub(crate) device_bytes: fn(&Shape) -> f64,
     /// What LAPACK asks of the options and sizes together.
     pub(crate) valid: fn(&Shape) -> bool,
-    /// Whether the GPU back end serves these options.
+    /// Whether the engine serves these options.
     pub(crate) served: fn(&Shape) -> bool,
     /// The family whose GPU body it shares, if that is another's.
     pub(crate) twin: Option<Family>,

@@ -39,7 +39,7 @@ fn schur_order(s: &Shape) -> u64 {
     when(has_vectors(s), s.n)
 }
 
-/// Sorting would call the program's `select`, and the back end never runs the program's code.
+/// Sorting would call the program's `select`, and the engine never runs the program's code.
 #[rustfmt::skip]
 pub(super) static GEES: Row = Row::new(GeneralEigen, "gees", |s| cube(s) * if has_vectors(s) { 25.0 } else { 10.0 }, &[
     flag("jobvs", b"NV"), flag("sort", b"NS"), arg("select", Kind::Opaque), N, A, LDA, result("sdim", Int),
