@@ -49,76 +49,40 @@ def test_independent_processes_each_save_only_their_own_calls():
     assert result["predicted_wall_s"] == approx(8 + GPU_S)
 
 
-def test_processes_in_turn_add_their_savings_and_each_starts_the_gpu():
+def test_processes_in_turn_add_their_savings_and_share_one_start():
     rows = [call(5 * i, 4, **process(10 + i, 5 * i, 5)) for i in range(3)]
     result = estimate(write_trace(rows, wall=15))
-    assert result["predicted_wall_s"] == approx(3 * (1 + STARTUP_S + GPU_S))
+    assert result["predicted_wall_s"] == approx(STARTUP_S + 3 * (1 + GPU_S))
 
 
 @pytest.mark.parametrize("forked", [False, True])
 @pytest.mark.parametrize("workers", [1, 2, 6])
-def test_processes_that_start_and_end_together_take_turns_in_the_driver(workers, forked):
+def test_processes_that_start_together_wait_for_one_start(workers, forked):
     rows = [call(0, 20, pid=10 + i, forked=forked) for i in range(workers)]
-    result = estimate(write_trace(rows, wall=20), gpu=write_profile(exit_s=0.25))
-    cost_s = STARTUP_S * (1 + 0.4 * (workers - 1))
-    assert result["startup_s"] == approx(cost_s)
-    assert result["predicted_wall_s"] == approx(cost_s + workers * GPU_S)
+    result = estimate(write_trace(rows, wall=20))
+    assert result["startup_s"] == approx(STARTUP_S)
+    assert result["predicted_wall_s"] == approx(STARTUP_S + workers * GPU_S)
 
 
-@pytest.mark.parametrize("forked", [False, True])
-def test_workers_that_would_not_repay_starting_together_stay_on_the_cpu(forked):
-    rows = [call(i / 2, 0.5, pid=pid, forked=forked) for pid in range(10, 26) for i in range(6)]
-    result = estimate(write_trace(rows, wall=3))
-    assert (result["predicted_wall_s"], result["warm"]) == (approx(3), [])
-    assert "does not repay its start-up of about 7.00 s when so many" in result["reason"]
+def test_processes_that_each_gain_less_than_a_start_repay_it_together():
+    rows = [call(2 + i, 0.6, **process(10 + i, 2 + i, 1)) for i in range(8)]
+    result = estimate(write_trace([call(0, 0.001, size=8), *rows], wall=10))
+    assert (result["pays"], result["warm"]) == (True, ["job.py"])
+    assert result["predicted_wall_s"] == approx(10 - 8 * (0.6 - GPU_S))
 
 
-@pytest.mark.parametrize("forked", [False, True])
-def test_workers_that_are_born_together_but_work_in_turn_are_no_crowd(forked):
-    rows = [call(4 * i, 4, pid=10 + i, forked=forked) for i in range(24)]
-    result = estimate(write_trace(rows, wall=96))
-    assert result["predicted_wall_s"] == approx(24 * (STARTUP_S + GPU_S))
-
-
-def test_processes_that_were_running_already_are_no_crowd():
+def test_processes_that_were_running_already_share_one_start_too():
     trace = write_trace([call(0, 5, pid=10 + i) for i in range(8)], wall=5)
     result = estimate(add_footer(trace, 5, source="attach", processes=[]))
     assert result["predicted_wall_s"] == approx(STARTUP_S + 8 * GPU_S)
 
 
-@pytest.mark.parametrize(("pid", "route"), [(100, "gpu_busy"), (101, "gpu")])
-def test_a_thread_in_geev_keeps_those_of_its_own_process_on_the_cpu(pid, route):
-    geev = call(2, 20, routine="dgeev", flags="NV", m=0, k=0)
-    trace = write_trace([geev, call(2.5, 5, pid=pid, tid=2)], wall=23)
-    routes = {row["routine"]: row["route"] for row in estimate(trace, gpu="h200")["routines"]}
-    assert routes == {"dgeev": "gpu", "dgemm": route}
-
-
-@pytest.mark.parametrize(("idle", "warm"), [(3, ["job.py"]), (19, [])])
-def test_runs_of_a_warmed_program_that_gain_nothing_still_tear_cuda_down(idle, warm):
+def test_runs_of_a_warmed_program_that_gain_nothing_lose_nothing():
     rows = [call(2, 3, **process(10, 0, 5))]
-    rows += [call(5.5 + i, 0.001, size=8, **process(11 + i, 5 + i, 1)) for i in range(idle)]
-    result = estimate(write_trace(rows, wall=5 + idle), gpu=write_profile(exit_s=0.25))
-    assert result["warm"] == warm
-    cost_s = 0.25 * (1 + idle) if warm else STARTUP_S
-    assert result["predicted_wall_s"] == approx(2 + GPU_S + idle + cost_s)
-
-
-def test_runs_that_end_before_the_gpu_has_started_would_wait_for_it():
-    rows = [call(2, 3, **process(10, 0, 5))]
-    rows += [
-        call(5.05 + i / 10, 0.001, size=8, **process(11 + i, 5 + i / 10, 0.1)) for i in range(3)
-    ]
-    assert estimate(write_trace(rows, wall=5.3), gpu=write_profile(exit_s=0.25))["warm"] == []
-
-
-def test_the_exit_comes_after_the_call_that_ends_last():
-    rows = [call(2, 6, tid=1), call(2.01, 0.001, size=8, tid=2)]
-    plain, exiting = (
-        estimate(write_trace(rows, wall=10), gpu=write_profile(exit_s=exit_s))["predicted_wall_s"]
-        for exit_s in (0, 0.25)
-    )
-    assert exiting - plain == approx(0.25)
+    rows += [call(5.5 + i, 0.001, size=8, **process(11 + i, 5 + i, 1)) for i in range(19)]
+    result = estimate(write_trace(rows, wall=24))
+    assert result["warm"] == ["job.py"]
+    assert result["predicted_wall_s"] == approx(21 + GPU_S)
 
 
 def test_a_thread_that_stays_on_the_cpu_sets_the_pace():
@@ -140,23 +104,23 @@ def test_a_parallel_phase_does_not_hide_the_gain_of_a_serial_one(pool, large):
     assert result["predicted_wall_s"] == approx(9 + GPU_S)
 
 
-def test_forks_start_their_own_gpu_and_their_parent_is_not_warmed():
+def test_a_parent_starts_the_gpu_for_its_forks():
     parent = call(0.5, 0.001, size=8)
     fork = call(1, 8, **process(101, 1, 8, ppid=100, forked=True))
     result = estimate(write_trace([parent, fork], wall=10))
-    assert (result["pays"], result["warm"]) == (True, [])
-    assert result["predicted_wall_s"] == approx(2 + STARTUP_S + GPU_S)
+    assert (result["pays"], result["warm"]) == (True, ["job.py"])
+    assert result["predicted_wall_s"] == approx(2 + GPU_S)
 
 
-def test_a_fork_of_a_process_that_used_the_gpu_stays_on_the_cpu():
+def test_a_fork_of_a_process_that_used_the_gpu_uses_it_too():
     fork = call(5, 4, **process(101, 5, 4, ppid=100, forked=True))
     result = estimate(write_trace([call(1, 3), fork], wall=10))
-    assert {row["route"] for row in result["routines"]} == {"gpu", "forked"}
-    assert result["predicted_wall_s"] == approx(7 + STARTUP_S + GPU_S)
+    assert {row["route"] for row in result["routines"]} == {"gpu"}
+    assert result["predicted_wall_s"] == approx(3 + 2 * GPU_S)
 
 
 def test_only_programs_that_gain_are_warmed():
-    rows = [call(2, 6), call(8.5, 0.01, size=500, pid=101, script="plot.py")]
+    rows = [call(2, 6), call(8.5, 0.001, size=500, pid=101, script="plot.py")]
     assert estimate(write_trace(rows, wall=10))["warm"] == ["job.py"]
 
 

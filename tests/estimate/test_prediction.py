@@ -36,8 +36,8 @@ def test_start_up_is_charged_where_the_program_does_not_hide_it(start, wait):
     assert result["predicted_wall_s"] == approx(5 + GPU_S + wait)
 
 
-@pytest.mark.parametrize(("start", "wait"), [(0, STARTUP_S), (0.5, STARTUP_S - 0.5), (3, 0.25)])
-def test_nothing_hides_the_part_of_start_up_that_is_paid_at_exit(start, wait):
+@pytest.mark.parametrize(("start", "wait"), [(0, 0.75), (0.5, 0.25), (3, 0)])
+def test_nobody_waits_for_the_part_of_a_profiles_start_up_that_was_teardown(start, wait):
     trace = write_trace([call(start, 3), call(start + 3, 3)], wall=10)
     result = estimate(trace, gpu=write_profile(exit_s=0.25))
     assert result["startup_s"] == approx(wait)
@@ -63,10 +63,9 @@ def test_the_tracers_pauses_are_neither_predicted_nor_counted_as_a_gain(source, 
     assert result["predicted_wall_s"] == approx(wall - 5 + GPU_S + result["startup_s"])
 
 
-@pytest.mark.parametrize("exit_s", [0, 0.25])
-def test_each_routine_pays_for_its_first_call_once(exit_s):
+def test_each_routine_pays_for_its_first_call_once():
     trace = write_trace([call(1, 2, **EIGH), call(3, 2), call(5, 2)], wall=10)
-    result = estimate(trace, gpu=write_profile(first_call_s=0.3, exit_s=exit_s))
+    result = estimate(trace, gpu=write_profile(first_call_s=0.3))
     # The second routine's kernels load in the background while the first one computes.
     assert result["predicted_wall_s"] == approx(4 + 3 * GPU_S + 0.3 + (0.3 - GPU_S))
     assert [kernel["routine"] for kernel in result["kernels"]] == ["dsyevd", "dgemm"]
