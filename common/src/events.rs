@@ -92,6 +92,8 @@ pub struct CallEvent {
     pub depth: u8,
     /// The routine, such as `dgemm`.
     pub routine: String,
+    /// The [repeats](crate::policy::Reuse) of its operands.
+    pub repeats: [u8; 2],
     /// [`Shape::m`](crate::Shape::m).
     pub m: u64,
     /// [`Shape::n`](crate::Shape::n).

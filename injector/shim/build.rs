@@ -33,11 +33,13 @@ fn bound(symbol: Symbol) -> String {
         // Its sizes may not be read until it is known to have a group.
         return "jmp 5f".to_owned();
     }
-    let [a, b, c, d] = FlopBound::of(symbol.routine)
-        .sizes
-        .map(|size| load(symbol, size));
-    let times = "imul rax, r11; jo 5f";
-    format!("{c}; mov eax, r11d; {d}; add rax, r11; {a}; {times}; {b}; {times}")
+    let FlopBound { outer, inner, .. } = FlopBound::of(symbol.routine);
+    let both = |sizes: [Size; 2]| sizes.map(|size| load(symbol, size));
+    let sum = inner.map(both).map_or("mov eax, 1".to_owned(), |[c, d]| {
+        format!("{c}; mov eax, r11d; {d}; add rax, r11")
+    });
+    let ([a, b], times) = (both(outer), "imul rax, r11; jo 5f");
+    format!("{sum}; {a}; {times}; {b}; {times}")
 }
 
 fn main() {

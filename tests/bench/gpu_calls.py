@@ -3,6 +3,7 @@
 The contenders are the CPU library on all cores, NVBLAS at its best setting, CuPy with its copies,
 the shim, and the floor: the same CUDA routine on resident data, plus the bytes that must move at
 the measured pinned bandwidth. Each runs in a process of its own, and results are compared.
+The shim keeps no matrix between calls, so every contender moves the same bytes.
 
     gpu_calls.py [--only dgemm:4096 ...] [--against cpu nvblas cupy] [--json FILE]
 """
@@ -160,7 +161,9 @@ def main() -> None:
     )
     parser.add_argument("--only", nargs="+", default=CASES, metavar="ROUTINE:N")
     parser.add_argument("--against", nargs="*", default=["cpu", "nvblas", "cupy"])
-    parser.add_argument("--flags", default="", help="more flags for gpu-offload-inject run")
+    parser.add_argument(
+        "--flags", default="--no-keep", help="more flags for gpu-offload-inject run"
+    )
     parser.add_argument("--json", type=Path, help="also write every timing here")
     args = parser.parse_args()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from support import binary, compile_program
+from support import binary, compile_program, run
 from support.timing import fresh_state
 
 CASES = (
@@ -32,6 +32,8 @@ def measure(launcher: Path, program: Path, case: str, seconds: float) -> str:
     with fresh_state() as env:
         settings = [f"{name}={value}" for name, value in env.items()]
         command = ["env", *settings, "OPENBLAS_NUM_THREADS=1", str(launcher), "run", "--force"]
+        # The program reuses its matrices, which other programs' workers would not.
+        command += ["--no-keep"] * ("--no-keep" in run(launcher, "run", "--help").stdout)
         before = most = shared_mib()
         launched = time.monotonic()
         with subprocess.Popen(

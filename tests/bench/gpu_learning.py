@@ -53,7 +53,7 @@ def main() -> None:
     profile = Path(os.environ.get("GPU_OFFLOAD_HOME", state)) / "profile.json"
     if not profile.exists():
         sys.exit(f"there is no {profile}: run `gpu-offload calibrate` first")
-    launcher = (binary("gpu-offload-inject"), "run")
+    launcher = (binary("gpu-offload-inject"), "run", "--no-keep")
     names = [f"{side[:3].upper()} times x {factor}" for side, factor in ERRORS]
     print(f"| dgemm, n | CPU | GPU | {' | '.join(names)} |\n{'|---' * (3 + len(names))}|")
     for n, level in ORDERS_AND_LEVELS:

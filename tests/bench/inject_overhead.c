@@ -10,8 +10,9 @@ enum { BATCHES = 51, LARGEST = 64 };
 
 /* The stand-in library has only dgemm. */
 void dgemm_(), dtrsm_() __attribute__((weak)), dcopy_() __attribute__((weak));
+void dgemv_() __attribute__((weak));
 
-static int solving, copying, m, n, k, calls;
+static int solving, copying, vector, m, n, k, calls;
 
 static double now_ns(void) {
     struct timespec time;
@@ -33,6 +34,8 @@ static void *measure(void *result) {
                 dtrsm_("L", "L", "N", "U", &m, &n, &one, a, &m, b, &m);
             else if (copying)
                 dcopy_(&m, a, &n, b, &k);
+            else if (vector)
+                dgemv_("N", &m, &n, &one, a, &m, b, &k, &zero, c, &k);
             else
                 dgemm_("N", "N", &m, &n, &k, &one, a, &m, b, &k, &zero, c, &m);
         }
@@ -45,6 +48,7 @@ static void *measure(void *result) {
 
 int main(int argc, char **argv) {
     solving = !strcmp(argv[1], "dtrsm"), copying = !strcmp(argv[1], "dcopy");
+    vector = !strcmp(argv[1], "dgemv");
     m = atoi(argv[2]), n = atoi(argv[3]), k = atoi(argv[4]), calls = atoi(argv[6]);
     int count = atoi(argv[5]);
     pthread_t threads[count];

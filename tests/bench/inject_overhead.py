@@ -66,7 +66,8 @@ def main() -> None:
     program = Path(__file__).with_suffix(".c")
     print("| Case | Plain | Under `run` | Added (quartiles) | Share |\n|---|---|---|---|---|")
     real = compile_program(program, "-O2", "-pthread", OPENBLAS)
-    for routine, shape in [("dgemm", "4 4 4"), ("dgemm", "2 64 2"), ("dtrsm", "2 64 0")]:
+    calls = [("dgemm", "4 4 4"), ("dgemm", "2 64 2"), ("dtrsm", "2 64 0"), ("dgemv", "8 8 1")]
+    for routine, shape in calls:
         sizes = "x".join(size for size in shape.split() if size != "0")
         command: Command = [real, routine, *shape.split(), "1", "2000"]
         compare(f"`{routine}` {sizes}, OpenBLAS", printed, command, rounds, unit="ns")

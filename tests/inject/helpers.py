@@ -44,7 +44,13 @@ def inject(*arguments: Argument, **options: Any) -> Outcome:
 
 
 def write_profile(
-    home: Path, *, cpu_s: float | dict[int, float], gpu_s: float, startup_s: float, created: int = 1
+    home: Path,
+    *,
+    cpu_s: float | dict[int, float],
+    gpu_s: float,
+    startup_s: float,
+    created: int = 1,
+    link: float = 1e12,
 ) -> None:
     """Store a synthetic calibration with these times for a dgemm of order 200, or by order."""
     by_order = cpu_s if isinstance(cpu_s, dict) else {200: cpu_s}
@@ -56,7 +62,7 @@ def write_profile(
         "created": created,
         "machine": {**machine, "gpu_memory_bytes": 0, "threads": 1},
         "startup_s": startup_s,
-        "link_bytes_per_s": 1e12,
+        "link_bytes_per_s": link,
         "curves": [{"routine": "dgemm", "vectors": False, "first_call_s": 0, "points": points}],
     }
     (home / "profile.json").write_text(json.dumps(profile))

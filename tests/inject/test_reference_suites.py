@@ -33,7 +33,7 @@ EXPECTED_REASONS = {
     "no_convergence",
 }
 
-LEVEL_3 = "gemm symm syrk syr2k trmm trsm"
+BLAS = {2: "gemv symv trmv trsv", 3: "gemm symm syrk syr2k trmm trsm"}
 # A group of families in the linear test's input, and the routines that it must offload.
 LINEAR = {
     "GE": "gesv getrf getrs getri",
@@ -61,7 +61,7 @@ every_precision = pytest.mark.parametrize("precision", "sdcz")
 
 def names(precision, stems):
     if precision in "cz":
-        stems = re.sub(r"\bor", "un", re.sub(r"\bsy(?=[eg])", "he", stems))
+        stems = re.sub(r"\bor", "un", re.sub(r"\bsy(?=e|g|mv)", "he", stems))
         stems += " hemm herk her2k" * ("symm" in stems)
     return [precision + stem for stem in stems.split()]
 
@@ -112,20 +112,22 @@ def check(program, given, routines, env, excused=()):
 
 
 @every_precision
-def test_blas(gpu, precision):
+@pytest.mark.parametrize("level", BLAS)
+def test_blas(gpu, precision, level):
     folder = lapack_tests() / "blas"
-    given = (folder / f"{precision}blat3.in").read_text()
-    check(folder / f"xblat3{precision}", given, names(precision, LEVEL_3), gpu)
+    given = (folder / f"{precision}blat{level}.in").read_text()
+    check(folder / f"xblat{level}{precision}", given, names(precision, BLAS[level]), gpu)
 
 
 @every_precision
-def test_cblas(gpu, precision):
+@pytest.mark.parametrize("level", BLAS)
+def test_cblas(gpu, precision, level):
     folder = lapack_tests() / "blas"
     # The programs use a variable that only the reference CBLAS defines.
     Path("order.c").write_text("int RowMajorStrg;")
     env = gpu | {"LD_PRELOAD": library(str(Path("order.c").resolve()), name="liborder.so")}
-    given = (folder / f"{precision}in3").read_text()
-    check(folder / f"x{precision}cblat3", given, names(precision, LEVEL_3), env)
+    given = (folder / f"{precision}in{level}").read_text()
+    check(folder / f"x{precision}cblat{level}", given, names(precision, BLAS[level]), env)
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,9 @@ def test_a_server_that_is_killed_under_load(gpu, home, children):
 
 def sessions(server):
     with contextlib.suppress(OSError):
-        return sum(it.read_text() == "session\n" for it in Path(f"/proc/{server}").glob("task/*/comm"))
+        return sum(
+            it.read_text() == "session\n" for it in Path(f"/proc/{server}").glob("task/*/comm")
+        )
     return 0
 
 

@@ -28,6 +28,13 @@ pub const MAX_PLAIN: u32 = 4096;
 /// The start of a window, which stands for the time that the hot probes rested.
 pub const GLIMPSE_NS: u64 = 1000;
 
+/// A smaller matrix is never kept on a GPU, so nobody asks whether it repeats.
+pub const LEAST_KEPT_BYTES: u64 = 1 << 20;
+/// Repeats are counted up to this.
+pub const MOST_REPEATS: u32 = 15;
+/// A matrix that has not been read for this long would no longer be on the GPU.
+pub const KEPT_NS: u64 = 5_000_000_000;
+
 /// What a probe is for. It travels in the probe's cookie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Site {
@@ -101,22 +108,31 @@ pub struct Layout {
     pub routine: u16,
     /// A bit for each place, which is set if the argument there is passed by address.
     pub by_address: u16,
-    /// The places among the integer arguments of four flags, four sizes, three workspace lengths
-    /// and a count of groups; or [`Layout::ABSENT`].
+    /// The places among the integer arguments of four flags, four sizes, three workspace lengths,
+    /// a count of groups and two matrices that are only read; or [`Layout::ABSENT`].
     pub places: [u8; Self::ARGS],
     /// 1 if integers have 64 bits.
     pub wide: u16,
+    /// For each of those matrices, the sizes whose product is its entries or fewer. They count from `m`
+    /// to `k`, and [`Layout::LESSER`].
+    pub extents: [[u8; 2]; 2],
+    /// The size of an entry.
+    pub entry_bytes: u16,
 }
 
 impl Layout {
     /// The number of places.
-    pub const ARGS: usize = 12;
+    pub const ARGS: usize = 14;
     /// The first place of a size.
     pub const SIZES: usize = 4;
     /// The first place of a workspace length.
     pub const WORK: usize = 8;
     /// The place of a batch's count of groups.
     pub const GROUPS: usize = 11;
+    /// The first place of a matrix.
+    pub const OPERANDS: usize = 12;
+    /// The extent that is the lesser of `m` and `n`.
+    pub const LESSER: u8 = 3;
     /// What a call with several groups has as its last flag.
     pub const SEVERAL_GROUPS: u8 = 1;
     /// The place of an argument that the function does not have.
@@ -131,6 +147,8 @@ pub struct Key {
     pub caller: u64,
     /// `m`, `n`, `k` and the products in a batch, sign-extended.
     pub sizes: [u64; 4],
+    /// For each matrix that is only read, how many calls before have found it the same.
+    pub repeats: [u32; 2],
     /// The calling thread.
     pub tid: u32,
     /// Letters, or CBLAS enumerations.

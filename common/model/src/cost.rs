@@ -1,5 +1,6 @@
 //! The cost model: a call of any shape takes as long as the square call with as many operations,
-//! and on the GPU also the time to move whatever bytes it has more.
+//! and on the GPU also the time to move whatever bytes it has more. A level-2 call only reads its
+//! matrix once, and so takes what memory does.
 
 use gpu_offload_routines::{Family, Routine, Shape};
 
@@ -11,6 +12,7 @@ pub struct Model {
     curves: Vec<Option<Fitted>>,
     startup_s: f64,
     link_bytes_per_s: f64,
+    resident_bytes_per_s: f64,
     gpu_memory_bytes: f64,
     is_threaded: bool,
 }
@@ -53,7 +55,7 @@ impl Model {
                     Fitted::new(routine, curve);
             }
         }
-        for routine in Routine::all().filter(|routine| routine.is_batch()) {
+        for routine in Routine::all().filter(|&routine| routine.priced_as() != routine) {
             let index = |routine| Self::curve_index(&Shape::typical(routine, false, 1));
             curves[index(routine)] = curves[index(routine.priced_as())].clone();
         }
@@ -62,6 +64,9 @@ impl Model {
             curves,
             startup_s: profile.starting_s(),
             link_bytes_per_s: profile.link_bytes_per_s,
+            // Few cards' memory is slower than this.
+            resident_bytes_per_s: (profile.resident_bytes_per_s)
+                .unwrap_or(10.0 * profile.link_bytes_per_s),
             is_threaded: (profile.machine.blas_threads).unwrap_or(profile.machine.threads) != 1,
             gpu_memory_bytes: if memory == 0 {
                 f64::INFINITY
@@ -90,14 +95,38 @@ impl Model {
     pub fn fits(&self, shape: &Shape) -> bool {
         /// Blocks are rounded up by as much as an eighth, and CUDA needs some memory itself.
         const MARGIN: f64 = 1.2;
-        (shape.routine.has_cblas() && !shape.routine.is_batch())
+        (shape.routine.is_level3() && !shape.routine.is_batch())
             || MARGIN * shape.device_bytes() <= self.gpu_memory_bytes
+    }
+
+    /// Whether it would keep so much. It leaves as much free.
+    pub fn keeps(&self, bytes: f64) -> bool {
+        2.0 * bytes <= self.gpu_memory_bytes
+    }
+
+    /// How long it takes to send so much.
+    pub fn sending_s(&self, bytes: f64) -> f64 {
+        bytes / self.link_bytes_per_s
     }
 
     /// A call's times, if the profile has its routine on both sides.
     pub fn predict(&self, shape: &Shape) -> Option<Prediction> {
+        self.predict_resident(shape, 0.0)
+    }
+
+    /// The same, if the GPU has so many bytes of its inputs already.
+    pub fn predict_resident(&self, shape: &Shape, resident_bytes: f64) -> Option<Prediction> {
         let curve = self.curves[Self::curve_index(shape)].as_ref()?;
-        let (ops, bytes) = (shape.ops().max(1.0), shape.bytes());
+        let (ops, bytes) = (shape.ops().max(1.0), shape.bytes() - resident_bytes);
+        let reading_s = resident_bytes / self.resident_bytes_per_s;
+        if shape.routine.is_level2() {
+            return Some(Prediction {
+                // The host's memory limits the CPU about as it does the copies.
+                cpu_s: self.sending_s(shape.bytes()),
+                gpu_s: curve.gpu[0].seconds + self.sending_s(bytes) + reading_s,
+                first_call_s: curve.first_call_s,
+            });
+        }
         let (square_s, square_bytes) = match self.reduced(shape) {
             Some((core_ops, qr)) => {
                 let (core, rest) = (curve.on_gpu(core_ops), qr.on_gpu(ops - core_ops));
@@ -108,10 +137,10 @@ impl Model {
                 (square.seconds, square.bytes)
             }
         };
-        let moving_s = (bytes - square_bytes) / self.link_bytes_per_s;
+        let moving_s = self.sending_s(bytes - square_bytes);
         Some(Prediction {
             cpu_s: interpolate(&curve.cpu, ops).seconds * CPU.share(&curve.cpu, ops),
-            gpu_s: (square_s + moving_s).max(square_s / 2.0),
+            gpu_s: (square_s + moving_s).max(square_s / 2.0) + reading_s,
             first_call_s: curve.first_call_s,
         })
     }

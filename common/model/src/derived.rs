@@ -70,6 +70,8 @@ impl DataSheet {
                 ..base.machine
             },
             link_bytes_per_s: link,
+            resident_bytes_per_s: (base.resident_bytes_per_s)
+                .map(|it| it * self.memory_gb_per_s / BASE.memory_gb_per_s),
             ..base
         }
     }

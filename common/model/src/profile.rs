@@ -26,6 +26,9 @@ pub struct Profile {
     pub exit_s: f64,
     /// The speed of copies between ordinary memory and the GPU.
     pub link_bytes_per_s: f64,
+    /// The speed at which the GPU multiplies a vector by a matrix that it has kept, if that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resident_bytes_per_s: Option<f64>,
     /// A curve for each routine, and another where it computes vectors.
     pub curves: Vec<Curve>,
 }
@@ -110,6 +113,9 @@ impl Profile {
         let fault = |detail: &str| Err(detail.to_owned());
         if !(self.startup_s >= 0.0 && self.link_bytes_per_s > 0.0) {
             return fault("startup_s must not be negative, and link_bytes_per_s must be positive");
+        }
+        if self.resident_bytes_per_s.is_some_and(|speed| speed <= 0.0) {
+            return fault("resident_bytes_per_s must be positive");
         }
         if !(0.0..=self.startup_s).contains(&self.exit_s) {
             return fault("exit_s must be between 0 and startup_s");

@@ -63,6 +63,7 @@ reasons! {
     OftenDeclined = "often_declined", "the GPU has turned down too many calls like it";
     FailedCheck = "failed_check", "the GPU's result failed its check";
     ThreadLimit = "thread_limit", "the job has too few threads to spare for the server";
+    NotReused = "not_reused", "its matrix has not come again often enough to repay sending it";
     ServerLost = "server_lost", "the server ended or stopped answering";
     ExclusiveMode = "exclusive_mode", "the program uses CUDA itself, and the GPU admits only one process";
 }

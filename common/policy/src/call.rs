@@ -4,6 +4,8 @@ use gpu_offload_model::{Model, Prediction, Reason};
 use gpu_offload_routines::{Routine, Shape};
 use serde::{Deserialize, Serialize};
 
+use crate::level::Level;
+
 /// A call with fewer operations never goes to the GPU: one core finishes it in about the time of
 /// the shortest round trip. This does not depend on the profile, so it can be tested without one.
 pub const LEAST_OPS: f64 = 4e6;
@@ -16,6 +18,8 @@ pub struct SizeClass {
     pub routine: Routine,
     /// Whether they compute eigenvectors or singular vectors.
     pub vectors: bool,
+    /// Whether they are priced with an operand that stays on the GPU.
+    pub is_resident: bool,
     pub(crate) log2_ops: i32,
     pub(crate) log2_bytes: i32,
 }
@@ -26,10 +30,25 @@ impl SizeClass {
         Self {
             routine: shape.routine,
             vectors: shape.vectors(),
+            is_resident: false,
             log2_ops: shape.ops().log2() as i32,
             log2_bytes: shape.bytes().log2() as i32,
         }
     }
+}
+
+/// What is known of one of a call's [operands](Shape::OPERANDS). By default it is new.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reuse {
+    /// How many calls before have read it unchanged, if it can be kept on the GPU.
+    pub repeats: u32,
+    /// Whether it is there.
+    pub is_kept: bool,
+}
+
+impl Reuse {
+    /// A trace counts repeats up to this.
+    pub const MOST_TRACED: u8 = 15;
 }
 
 /// A call that the GPU could serve.
@@ -41,7 +60,11 @@ pub struct Candidate {
     pub cpu_s: f64,
     /// Likewise on a GPU that is ready, copies included.
     pub gpu_s: f64,
-    /// What those two rest on.
+    /// What it takes more, once, to send the operands that are to stay there.
+    pub upload_s: f64,
+    /// The fewest repeats among those.
+    pub(crate) repeats: u32,
+    /// What the times rest on.
     pub evidence: Evidence,
     /// How many such calls in a row it stands for. A trace sums short ones up.
     pub calls: f64,
@@ -80,12 +103,47 @@ impl Candidate {
                 profile,
                 cpu_s: profile.cpu_s,
                 gpu_s: profile.gpu_s,
+                upload_s: 0.0,
+                repeats: 0,
                 evidence: Evidence::default(),
                 calls: 1.0,
                 class: SizeClass::of(shape),
                 curve: Model::curve_index(shape),
             })
         }
+    }
+
+    /// A call from [`Candidate::new`], priced with its repeated operands on the GPU.
+    pub fn reusing(self, model: &Model, shape: &Shape, reuse: [Reuse; 2]) -> Self {
+        let resident_bytes = shape.operand_bytes(reuse.map(|it| it.repeats > 0));
+        let is_resident = resident_bytes > 0.0 && model.keeps(resident_bytes);
+        let Some(profile) = is_resident
+            .then(|| model.predict_resident(shape, resident_bytes))
+            .flatten()
+        else {
+            return self;
+        };
+        let unsent = reuse.map(|it| (it.repeats > 0 && !it.is_kept).then_some(it.repeats));
+        Self {
+            profile,
+            gpu_s: profile.gpu_s,
+            upload_s: model.sending_s(shape.operand_bytes(unsent.map(|it| it.is_some()))),
+            repeats: unsent.into_iter().flatten().min().unwrap_or(0),
+            class: SizeClass {
+                is_resident,
+                ..self.class
+            },
+            ..self
+        }
+    }
+
+    /// Whether to send the operands that are to stay. Either the call gains even so, or, rent or buy,
+    /// as much has been forgone for want of them as that takes.
+    #[inline]
+    pub fn repays_upload(&self, level: Level) -> bool {
+        self.upload_s == 0.0
+            || level.accepts(self.cpu_s, self.gpu_s + self.upload_s)
+            || f64::from(self.repeats) * (self.cpu_s - self.gpu_s) >= self.upload_s
     }
 
     /// What a GPU that is ready and free would save.
@@ -147,7 +205,7 @@ pub struct Decision {
     pub route: Route,
     /// What it should cost more, if it is the routine's first on the GPU.
     pub first_call_s: f64,
-    /// The most that loading kernels may add.
+    /// The most that loading kernels, or operands that stay, may add.
     pub(crate) loading_s: f64,
     /// The most that the CPU library's spinning threads may add.
     pub(crate) spin_s: f64,
@@ -159,11 +217,13 @@ impl Decision {
     /// Whether the call's time should be observed. Where the GPU cannot take such a call at all, a
     /// long time on the CPU would promise a saving that is none.
     pub fn is_worth_timing(&self) -> bool {
-        use Reason::{GpuBusy, OftenDeclined, Queued, Remeasured, SmallGain, StartUp};
+        use Reason::{GpuBusy, NotReused, OftenDeclined, Queued, Remeasured, SmallGain, StartUp};
         matches!(
             self.route,
             Route::Gpu
-                | Route::Cpu(SmallGain | StartUp | Remeasured | GpuBusy | Queued | OftenDeclined)
+                | Route::Cpu(
+                    SmallGain | StartUp | Remeasured | GpuBusy | Queued | OftenDeclined | NotReused
+                )
         )
     }
 }

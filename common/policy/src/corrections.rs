@@ -54,6 +54,9 @@ struct Class {
     routine: String,
     vectors: bool,
     side: Side,
+    /// Only on the GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    resident: bool,
     log2_ops: i32,
     log2_bytes: i32,
 }
@@ -64,13 +67,15 @@ impl Class {
             routine: class.routine.to_string(),
             vectors: class.vectors,
             side,
+            resident: class.is_resident && side == Side::Gpu,
             log2_ops: class.log2_ops,
             log2_bytes: class.log2_bytes,
         }
     }
 
     fn distance(&self, other: &Self) -> Option<u32> {
-        let related = (self.side, self.vectors) == (other.side, other.vectors)
+        let related = (self.side, self.vectors, self.resident)
+            == (other.side, other.vectors, other.resident)
             && self.routine == other.routine;
         let steps = (self.log2_ops.abs_diff(other.log2_ops))
             .saturating_add(self.log2_bytes.abs_diff(other.log2_bytes));
@@ -247,7 +252,7 @@ impl Corrections {
     ) -> f64 {
         let Candidate { cpu_s, gpu_s, .. } = self.apply(*call);
         match decision.route {
-            Route::Cpu(Reason::Queued | Reason::OftenDeclined) => 0.0,
+            Route::Cpu(Reason::Queued | Reason::OftenDeclined | Reason::NotReused) => 0.0,
             Route::Cpu(_) => level.saving_s(sample.seconds, gpu_s),
             Route::Gpu if decision.loading_s > 0.0 || sample.is_alone() => {
                 level.saving_s(cpu_s, gpu_s)

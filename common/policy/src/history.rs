@@ -96,8 +96,9 @@ impl History {
             }
         } else if class.stays(Side::Gpu, call, level) {
             decision.route = Route::Gpu;
-        } else if level.accepts(call.cpu_s, call.gpu_s.min(call.profile.gpu_s) / DOUBT) {
-            let cost_s = call.gpu_s + decision.spin_s + decision.first_call_s + startup_s;
+        } else if is_in_doubt(call, level) {
+            let cost_s =
+                call.gpu_s + call.upload_s + decision.spin_s + decision.first_call_s + startup_s;
             if class.gpu_trial_goes_on
                 || class.is_due(Side::Gpu, cost_s, call.evidence.gpu_is_timed)
             {
@@ -186,6 +187,12 @@ impl History {
             }
         }
     }
+}
+
+/// Whether the GPU might win after all. A level-2 call that sends its matrix takes what the link does.
+fn is_in_doubt(call: &Candidate, level: Level) -> bool {
+    (call.class.is_resident || !call.class.routine.is_level2())
+        && level.accepts(call.cpu_s, call.gpu_s.min(call.profile.gpu_s) / DOUBT)
 }
 
 impl Class {

@@ -88,6 +88,7 @@ pub fn decide(state: &State, call: &Candidate, now: &Conditions) -> Decision {
         } else if !kernels.is_loaded {
             decision.loading_s = LOADING * call.profile.first_call_s + state.startup_s.max(2.0);
         }
+        decision.loading_s += LOADING * call.upload_s;
         let is_cold = now.readiness == Readiness::Cold;
         let startup_s = if is_cold { state.startup_s } else { 0.0 };
         (state.history).revise(
@@ -106,6 +107,7 @@ pub fn decide(state: &State, call: &Candidate, now: &Conditions) -> Decision {
     let refusal = match now.readiness {
         _ if now.obstacle.is_some() || state.mode == Mode::Frozen => now.obstacle,
         Readiness::Starting(left_s) if left_s > call.gain_s() => Some(Reason::StartUp),
+        _ if gains && !call.repays_upload(state.level) => Some(Reason::NotReused),
         _ if gains && !repays(state, call, decision.first_call_s, now.readiness) => {
             Some(Reason::StartUp)
         }
@@ -163,7 +165,9 @@ pub fn observe(state: &mut State, call: &Candidate, decision: &Decision, event: 
     let kernels = &mut state.kernels[call.curve];
     match event {
         Event::Routed => {
-            let saving_s = call.calls * state.level.saving_s(call.cpu_s, call.gpu_s);
+            let is_forgone = decision.route != Route::Cpu(Reason::NotReused);
+            let saving_s =
+                call.calls * state.level.saving_s(call.cpu_s, call.gpu_s) * f64::from(is_forgone);
             state.possible_s += saving_s;
             kernels.possible_s += saving_s;
             kernels.is_requested |= decision.route == Route::Gpu;

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::symbol::Form;
-use crate::table::{Access, Arg, Element, Family, Group, Kind, Only};
+use crate::table::{Access, Arg, Array, Element, Family, Group, Kind, Only};
 
 /// LAPACK's four number types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -159,6 +159,15 @@ impl Routine {
         array.is_some_and(|array| array.access == Access::In)
     }
 
+    /// The one of [`Shape::OPERANDS`](crate::Shape::OPERANDS) that is called `name`, if it has such
+    /// a matrix and only reads it. A batch has none.
+    pub fn operand(self, name: &str) -> Option<&'static Array> {
+        match &self.args().find(|arg| arg.name == name)?.kind {
+            Kind::Matrix(array) if array.access == Access::In && !self.is_batch() => Some(array),
+            _ => None,
+        }
+    }
+
     /// Whether it computes singular values.
     pub fn has_svd(self) -> bool {
         self.position("s").is_some()
@@ -175,9 +184,9 @@ impl Routine {
     }
 
     /// The routine whose timings price it. A batch costs what one product of its operations and
-    /// bytes does.
+    /// bytes does. A level-2 call has a product's latency, and beyond that only moves bytes.
     pub const fn priced_as(self) -> Self {
-        if self.is_batch() {
+        if self.is_batch() || self.is_level2() {
             Self {
                 family: Family::Gemm,
                 ..self
@@ -211,6 +220,16 @@ impl Routine {
 
     /// Whether there is a CBLAS form.
     pub const fn has_cblas(self) -> bool {
+        self.is_level2() || self.is_level3()
+    }
+
+    /// Whether it is BLAS for a matrix and a vector.
+    pub const fn is_level2(self) -> bool {
+        matches!(self.family.row().group, Group::Level2)
+    }
+
+    /// Whether it is BLAS for matrices.
+    pub const fn is_level3(self) -> bool {
         matches!(self.family.row().group, Group::Level3)
     }
 }

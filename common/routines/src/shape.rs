@@ -31,6 +31,12 @@ impl Shape {
     /// The letter that follows the options of a batch with more than one group.
     pub const SEVERAL_GROUPS: u8 = b'G';
 
+    /// The matrices that can stay on the GPU for a later call, where a routine only reads them.
+    pub const OPERANDS: [&str; 2] = ["a", "b"];
+
+    /// A smaller one is sent in about the time that it takes to learn that it has not changed.
+    pub const LEAST_KEPT_BYTES: usize = 1 << 20;
+
     /// A shape with `flags` such as `b"NT"`, in either case. Nothing is checked.
     pub fn new(routine: Routine, flags: &[u8], m: u64, n: u64, k: u64) -> Self {
         let flags = core::array::from_fn(|i| flags.get(i).map_or(0, u8::to_ascii_uppercase));
@@ -147,14 +153,14 @@ impl Shape {
         (self.routine.family.row().served)(self)
     }
 
-    /// Whether a LAPACK input, or the two squares that an SVD's iteration stacks, has more entries
+    /// Whether an input, or the two squares that an SVD's iteration stacks, has more entries
     /// than CUDA's 32-bit counts hold. Level-3 calls are tiled.
     pub fn is_too_large(&self) -> bool {
         let arrays = self.routine.args().filter_map(|arg| arg.array());
         let mut inputs = arrays.filter(|it| !matches!(it.access, Access::Out | Access::Scratch));
         let overflows = |rows: u64, cols| rows.saturating_mul(cols) >= i32::MAX as u64;
         let short = self.m.min(self.n);
-        !self.routine.has_cblas()
+        !self.routine.is_level3()
             && (inputs.any(|it| overflows((it.rows)(self), (it.cols)(self)))
                 || (self.routine.has_svd() && overflows(short.saturating_mul(2), short)))
     }
@@ -191,6 +197,18 @@ impl Shape {
             Access::Consumed => stored,
             Access::Scratch => 0.0,
         })
+    }
+
+    /// The part of [`Shape::bytes`] that is for the `chosen` ones of [`Shape::OPERANDS`].
+    pub fn operand_bytes(&self, chosen: [bool; 2]) -> f64 {
+        let names = Self::OPERANDS.into_iter().zip(chosen).filter(|&(_, it)| it);
+        let entries = names
+            .filter_map(|(name, _)| self.routine.operand(name))
+            .map(|array| {
+                let whole = (array.rows)(self) as f64 * (array.cols)(self) as f64;
+                if array.triangle { whole / 2.0 } else { whole }
+            });
+        entries.sum::<f64>() * self.routine.precision.bytes() as f64
     }
 
     /// Bytes that the operands and results take together.

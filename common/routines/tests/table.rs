@@ -33,7 +33,7 @@ fn every_row_is_well_formed() {
         for pair in args.windows(2) {
             assert_eq!(
                 matches!(pair[0].kind, Kind::Matrix(_)),
-                matches!(pair[1].kind, Kind::LeadingDim),
+                matches!(pair[1].kind, Kind::LeadingDim | Kind::Increment),
                 "{routine}"
             );
             assert_eq!(
@@ -48,10 +48,12 @@ fn every_row_is_well_formed() {
             Shape::typical(routine, true, 200),
         );
         assert!(small.is_valid() && small.is_served(), "{routine}");
-        assert!(
-            (7.0..8.1).contains(&(large.ops() / small.ops())),
-            "{routine}"
-        );
+        let growth = if routine.is_level2() {
+            4.0..4.1
+        } else {
+            7.0..8.1
+        };
+        assert!(growth.contains(&(large.ops() / small.ops())), "{routine}");
     }
 }
 
@@ -135,6 +137,7 @@ fn the_docs_list_what_the_table_has() {
             .map(|routine| format!("`{routine}`"))
             .collect();
         let kind = match family.row().group {
+            Group::Level2 => "Level-2 BLAS",
             Group::Level3 => "Level-3 BLAS",
             Group::Solver => "Solver",
             Group::Qr => "QR, least squares",

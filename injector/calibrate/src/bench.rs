@@ -6,7 +6,7 @@ use std::time::Instant;
 use gpu_offload_call::{Call, OwnedCall};
 use gpu_offload_client::Connection;
 use gpu_offload_common::{Family, Precision, Problem, Routine, Shape};
-use gpu_offload_protocol::server::Options;
+use gpu_offload_protocol::server::{BANDS, Keeping, Key, Options, Tag};
 
 use crate::cpu::CpuLibrary;
 use crate::plan::{Side, Task};
@@ -67,6 +67,41 @@ pub fn link_speed(gpu: &mut Connection) -> Result<f64, Problem> {
                 "check with `nvidia-smi` that it has free memory",
             )
         })
+}
+
+/// The speed at which the GPU reads a matrix that it has kept, from what a large one takes more than a small one.
+pub fn resident_speed(gpu: &mut Connection) -> Option<f64> {
+    let routine = Routine {
+        family: Family::Gemv,
+        precision: Precision::D,
+    };
+    let mut time = |order: usize| {
+        let shape = Shape::typical(routine, false, order as u64);
+        let example = OwnedCall::example(shape, false)?;
+        let (argument, key) = (routine.position("a")?, order as Key);
+        let tag = Tag {
+            argument,
+            key,
+            sizes: (order, order),
+            offset: 0,
+            stride: order,
+            versions: vec![0; BANDS],
+        };
+        let keeping = Keeping {
+            tags: vec![tag],
+            forgotten: Vec::new(),
+        };
+        let runs = (0..20).filter_map(|_| {
+            let began = Instant::now();
+            let kept = gpu
+                .offload_keeping(example.call(), Options::default(), &keeping)
+                .ok()?;
+            (kept.spared_bytes > 0).then(|| began.elapsed().as_secs_f64())
+        });
+        Some((shape.bytes(), runs.reduce(f64::min)?))
+    };
+    let ((few, short_s), (many, long_s)) = (time(500)?, time(7000)?);
+    (long_s > short_s).then(|| ((many - few) / (long_s - short_s)).round())
 }
 
 /// Runs a call a few times on fresh input, and once more while the last run is much the fastest.

@@ -161,6 +161,7 @@ pub fn run(args: &Args, server: &Path, cuda_folders: &[PathBuf]) -> Result<(), P
     quiet::await_own_threads();
     let again = bench::link_speed(&mut connection).unwrap_or(0.0);
     profile.link_bytes_per_s = profile.link_bytes_per_s.max(again);
+    profile.resident_bytes_per_s = bench::resident_speed(&mut connection);
     profile.curves = plan.curves();
     let written = sink.write(
         profile::to_json(&profile)?.as_bytes(),

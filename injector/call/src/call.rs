@@ -14,6 +14,8 @@ use crate::{Number, NumberType, View};
 pub struct Call {
     pub(crate) shape: Shape,
     pub(crate) wide: bool,
+    pub(crate) is_conjugate: bool,
+    pub(crate) has_operands_exchanged: bool,
     pub(crate) values: [Value; MAX_ARGS],
 }
 
@@ -36,6 +38,8 @@ impl Call {
         Self {
             shape,
             wide,
+            is_conjugate: false,
+            has_operands_exchanged: false,
             values: [value; MAX_ARGS],
         }
     }
@@ -48,6 +52,16 @@ impl Call {
     /// Whether its integers have 64 bits.
     pub fn is_ilp64(&self) -> bool {
         self.wide
+    }
+
+    /// Whether a level-2 call is with the conjugate of its matrix, as only a row-major one can be.
+    pub fn is_conjugate(&self) -> bool {
+        self.is_conjugate
+    }
+
+    /// Whether its `a` is the caller's `b`, as in a row-major product.
+    pub fn has_operands_exchanged(&self) -> bool {
+        self.has_operands_exchanged
     }
 
     /// Whether the routine has an argument called `name`.
@@ -128,18 +142,17 @@ impl Call {
         if self.shape.routine.is_batch() {
             return None;
         }
-        let following = || self.values[index + 1].int.max(0) as u64;
         let (element, rows, mut cols, stride) = match arg.kind {
             Kind::Matrix(a) => (
                 a.element,
                 (a.rows)(&self.shape),
                 (a.cols)(&self.shape),
-                following(),
+                self.values[index + 1].int.unsigned_abs(),
             ),
             Kind::Packed(a) | Kind::Vector(a) => {
                 (a.element, (a.rows)(&self.shape), (a.cols)(&self.shape), 0)
             }
-            Kind::Work(element) => (element, following(), 1, 0),
+            Kind::Work(element) => (element, self.values[index + 1].int.max(0) as u64, 1, 0),
             Kind::Info => (Element::Int, 1, 1, 0),
             _ => return None,
         };
@@ -161,9 +174,18 @@ impl Call {
             return self.shape.is_valid() && self.is_valid_batch();
         }
         let is_accepted = |(index, arg): (usize, &Arg)| match arg.kind {
-            Kind::Matrix(array) => {
-                self.values[index + 1].int >= (array.rows)(&self.shape).max(1) as i64
+            Kind::LeadingDim => {
+                let matrix = self
+                    .shape
+                    .routine
+                    .args()
+                    .nth(index - 1)
+                    .and_then(Arg::array);
+                matrix.is_some_and(|it| {
+                    self.values[index].int >= (it.rows)(&self.shape).max(1) as i64
+                })
             }
+            Kind::Increment => self.values[index].int != 0,
             Kind::Int(integer) => {
                 let values = [index.saturating_sub(1), index].map(|at| self.values[at].int);
                 (integer.is_valid)(&self.shape, values)

@@ -55,7 +55,7 @@ impl Call {
                     flags += 1;
                 }
                 Kind::Size(size) => call.set_size(size, int()?)?,
-                Kind::Int(_) | Kind::LeadingDim | Kind::BatchStride => {
+                Kind::Int(_) | Kind::LeadingDim | Kind::Increment | Kind::BatchStride => {
                     call.values[index].int = int()?
                 }
                 Kind::WorkLen => {
@@ -115,7 +115,7 @@ impl Call {
                     flags += 1;
                 }
                 Kind::Size(size) => call.set_size(size, int(word()?, wide)?)?,
-                Kind::LeadingDim | Kind::BatchStride => {
+                Kind::LeadingDim | Kind::Increment | Kind::BatchStride => {
                     call.values[index].int = int(word()?, wide)?
                 }
                 Kind::Scalar(element) => {
@@ -170,8 +170,8 @@ impl Call {
         }
     }
 
-    /// The column-major call that computes the transpose of this level-3 call's result from the
-    /// transposes of its operands, which is what row-major arrays are when read by columns.
+    /// The column-major call that computes the transpose of this call's result from the transposes
+    /// of its operands, which is what row-major arrays are when read by columns.
     fn transposed(mut self) -> Self {
         let family = if self.shape.routine.is_batch() {
             Family::Gemm
@@ -179,8 +179,17 @@ impl Call {
             self.shape.routine.family
         };
         let toggle = |flag: &mut u8, one, other| *flag = if *flag == one { other } else { one };
+        let is_hermitian = family == Family::Symv || self.shape.flag("trans") == b'C';
+        let routine = self.shape.routine;
+        self.is_conjugate = routine.is_level2() && routine.precision.is_complex() && is_hermitian;
         let [first, second, third, _] = &mut self.shape.flags;
         match family {
+            Family::Gemv => toggle(first, b'N', b'T'),
+            Family::Symv => toggle(first, b'L', b'U'),
+            Family::Trmv | Family::Trsv => {
+                toggle(first, b'L', b'U');
+                toggle(second, b'N', b'T');
+            }
             Family::Gemm => std::mem::swap(first, second),
             Family::Gemmt => {
                 toggle(first, b'L', b'U');
@@ -210,6 +219,7 @@ impl Call {
             let (a, b) = (self.find("a").0, self.find("b").0);
             self.values.swap(a, b);
             self.values.swap(a + 1, b + 1);
+            self.has_operands_exchanged = true;
         }
         if family == Family::Her2k {
             self.values[self.find("alpha").0].number = self.scalar("alpha").conj();

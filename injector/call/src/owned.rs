@@ -49,6 +49,19 @@ impl OwnedCall {
         Some(copy)
     }
 
+    /// The same, but with the original's own [operands](Shape::OPERANDS), which it must not outlive.
+    pub fn sharing_operands_of(original: &Call) -> Option<Self> {
+        let (mut copy, routine) = (Self::copy_of(original)?, original.shape.routine);
+        for name in Shape::OPERANDS
+            .into_iter()
+            .filter(|name| routine.operand(name).is_some())
+        {
+            let at = original.find(name).0;
+            copy.call.values[at..at + 2].copy_from_slice(&original.values[at..at + 2]);
+        }
+        Some(copy)
+    }
+
     /// One mapping holds all arrays, so that together they take at most half of the memory that is
     /// left. The caller's own arrays may need the other half, for pages that it has not yet touched.
     fn allocate(mut call: Call) -> Option<Self> {
@@ -80,7 +93,9 @@ impl OwnedCall {
                 .checked_add(own.max(1))?
                 .checked_next_multiple_of(CACHE_LINE)?;
             if matches!(arg.kind, Kind::Matrix(_)) {
-                call.values[index + 1].int = view.rows.max(1) as i64;
+                // An increment keeps its sign.
+                let next = &mut call.values[index + 1].int;
+                *next = next.signum() * view.rows.max(1) as i64;
             }
         }
         let mut arrays = Mapping::new(bytes)?;

@@ -48,7 +48,9 @@ impl Provider {
             *cell = match arg.kind {
                 Kind::Flag(_) => flags.next().copied().unwrap_or_default().into(),
                 Kind::Size(size) => call.shape.size(size).into(),
-                Kind::Int(_) | Kind::LeadingDim | Kind::WorkLen => value.int as u128,
+                Kind::Int(_) | Kind::LeadingDim | Kind::Increment | Kind::WorkLen => {
+                    value.int as u128
+                }
                 Kind::Scalar(element @ (Element::Own | Element::Real)) => {
                     call.number_type(element).encode(value.number)
                 }

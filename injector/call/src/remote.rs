@@ -19,6 +19,7 @@ pub struct Header {
     flags: [u8; MAX_FLAGS],
     sizes: [u64; 4],
     is_ilp64: bool,
+    is_conjugate: bool,
     /// Each argument as an integer and as a complex number.
     values: Vec<(i64, f64, f64)>,
     /// Whether one array is passed as both.
@@ -75,6 +76,7 @@ impl Call {
             flags,
             sizes: [m, n, k, batch],
             is_ilp64: self.wide,
+            is_conjugate: self.is_conjugate,
             values: values
                 .map(|it| (it.int, it.number.re, it.number.im))
                 .collect(),
@@ -115,6 +117,7 @@ impl RemoteCall {
             && shape.footprint() <= MOST_BYTES;
         is_possible.then_some(())?;
         let mut call = Call::blank(shape, header.is_ilp64);
+        call.is_conjugate = header.is_conjugate;
         for (value, &(int, re, im)) in call.values.iter_mut().zip(&header.values) {
             (value.int, value.number) = (int, Number::new(re, im));
             value.address = std::ptr::dangling_mut();
@@ -141,6 +144,11 @@ impl RemoteCall {
     /// Its routine, options and sizes.
     pub fn shape(&self) -> &Shape {
         &self.call.shape
+    }
+
+    /// As [`Call::is_conjugate`].
+    pub fn is_conjugate(&self) -> bool {
+        self.call.is_conjugate
     }
 
     /// As [`Call::has`].

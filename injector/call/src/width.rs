@@ -25,7 +25,7 @@ pub unsafe fn is_ilp64(
         return Some(known);
     }
     // A library that was linked statically, as PyTorch's is, may export no more than the routine.
-    let (symbol, address) = if symbol.routine.is_batch() {
+    let (symbol, address) = if symbol.routine.priced_as() != symbol.routine {
         let forms = [symbol.spelling, symbol.spelling.canonical()];
         let mut products = forms
             .map(|it| Symbol::new(symbol.routine.priced_as(), it))

@@ -10,7 +10,7 @@ use gpu_offload_common::table::Group;
 use gpu_offload_common::verdict::Kernel;
 use gpu_offload_common::{Reason, Routine, Shape};
 use gpu_offload_protocol::server::{
-    Channel, Description, HEARTBEAT, Options, Refusal, Reply, Request,
+    Channel, Description, HEARTBEAT, Keeping, Kept, Options, Refusal, Reply, Request,
 };
 use rustix::process::{Pid, test_kill_process};
 
@@ -88,19 +88,36 @@ impl Connection {
     /// Makes a call on the GPU that was prepared. On success the results and `info` are written,
     /// though not the workspaces. Otherwise every array that the routine reads is as it was.
     pub fn offload(&mut self, call: &Call, options: Options) -> Result<(), Reason> {
-        let request = Request::Offload(
-            call.header(),
-            Options {
-                cores: self.cores,
-                ..options
-            },
-        );
+        self.offload_keeping(call, options, &Keeping::default())
+            .map(drop)
+    }
+
+    /// The same, with matrices that stay on the GPU.
+    pub fn offload_keeping(
+        &mut self,
+        call: &Call,
+        options: Options,
+        keeping: &Keeping,
+    ) -> Result<Kept, Reason> {
+        let options = Options {
+            cores: self.cores,
+            ..options
+        };
         self.threads.begin(call)?;
-        self.send(&request);
+        self.send(&Request::Offload(call.header(), options, keeping.clone()));
         self.threads.wake_for(call);
-        let result = self.await_reply().map(drop).map_err(|it| it.reason());
+        let result = match self.await_reply() {
+            Ok(Reply::Made(kept)) => Ok(kept),
+            Ok(_) => Err(Reason::GpuError),
+            Err(refusal) => Err(refusal.reason()),
+        };
         self.threads.end(result.is_ok());
         result
+    }
+
+    /// The bytes that have gone to the GPU and come from it since this was last asked.
+    pub fn take_traffic(&self) -> [u64; 2] {
+        self.threads.take_traffic()
     }
 
     /// Has the GPU load a routine's kernels, by making a small call. Which are used depends on the size.

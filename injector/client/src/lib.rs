@@ -4,6 +4,7 @@
 mod connection;
 mod copy;
 mod finder;
+mod keep;
 mod packages;
 mod spawn;
 
@@ -11,6 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use connection::{Connection, Start};
 pub use finder::Finder;
+pub use keep::{Keeper, Obstacle, Survey, check_kernel};
 pub use packages::{cuda_folders, site_packages};
 
 /// Locks a mutex whose contents are sound even after a panic.

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use gpu_offload_call::RemoteCall;
-use gpu_offload_common::{Problem, Reason};
-use gpu_offload_protocol::server::{Description, Options};
+use gpu_offload_common::{Problem, Reason, Shape};
+use gpu_offload_protocol::server::{Description, Keeping, Kept, Options};
 
+use crate::cache::Cache;
 pub use crate::cuda::Card;
 use crate::cuda::{Context, Driver, Installation, Kernels, newest_usable};
 use crate::fault::{Fault, Result, require};
@@ -16,6 +17,7 @@ use crate::job::Job;
 pub use crate::link::Load;
 use crate::link::{Link, Port, Staging};
 use crate::memory::Stock;
+use crate::operands::Operands;
 use crate::precision::Exactness;
 use crate::worker::Worker;
 use crate::{lock, routines};
@@ -35,6 +37,7 @@ pub struct Device {
     installation: Installation,
     kernels: Kernels,
     stock: Stock,
+    cache: Cache,
     link: Arc<Link>,
     /// Those that no call has, with the last used last.
     workers: Mutex<Vec<Worker>>,
@@ -114,6 +117,7 @@ impl Cuda {
             context,
             installation,
             kernels,
+            cache: Cache::new(stock.clone()),
             stock,
             link: Link::start(context)?,
             workers: Mutex::new(vec![worker]),
@@ -135,9 +139,10 @@ impl Device {
         staging: &mut Staging,
         call: &RemoteCall,
         options: Options,
+        keeping: &Keeping,
         load: Load,
-    ) -> std::result::Result<(), Reason> {
-        self.try_run(staging, call, options, load)
+    ) -> std::result::Result<Kept, Reason> {
+        self.try_run(staging, call, options, keeping, load)
             .map_err(Fault::reason)
     }
 
@@ -149,8 +154,20 @@ impl Device {
     /// Frees the device memory that no call is using.
     pub fn release_memory(&self) {
         if let Ok(_current) = self.context.enter() {
-            self.stock.trim();
+            self.cache.clear();
         }
+    }
+
+    /// Roughly, since a kept matrix may turn out not to serve.
+    fn bytes_to_move(&self, call: &RemoteCall, keeping: &Keeping) -> f64 {
+        let is_kept = |name| {
+            let argument = call.shape().routine.position(name);
+            keeping
+                .tags
+                .iter()
+                .any(|it| Some(it.argument) == argument && self.cache.is_current(it))
+        };
+        call.shape().bytes() - call.shape().operand_bytes(Shape::OPERANDS.map(is_kept))
     }
 
     fn try_run(
@@ -158,13 +175,14 @@ impl Device {
         staging: &mut Staging,
         call: &RemoteCall,
         options: Options,
+        keeping: &Keeping,
         load: Load,
-    ) -> Result<()> {
+    ) -> Result<Kept> {
         require(call.shape().is_served(), Reason::UnsupportedOption)?;
         require(!call.is_trivial(), Reason::NothingToCompute)?;
         let mut run = || {
             let _current = self.context.enter()?;
-            staging.plan_for(call.shape().bytes(), load)?;
+            staging.plan_for(self.bytes_to_move(call, keeping), load)?;
             let idle = lock(&self.workers).pop();
             let new = || {
                 Worker::new(
@@ -176,16 +194,20 @@ impl Device {
             };
             let worker = idle.map_or_else(new, Ok)?;
             worker.pool.begin(options.max_gpu_memory, options.is_frozen);
-            let job = Job::new(&worker, call, staging);
-            let result =
-                (self.exactness.set_mode(&job, options)).and_then(|()| routines::run(&job));
+            let operands = Operands::new(&self.cache, &worker, staging);
+            let job = Job::new(&worker, call, staging, &operands);
+            let result = (operands.look_up(call, keeping))
+                .and_then(|()| self.exactness.set_mode(&job, options))
+                .and_then(|()| routines::run(&job));
             let result = job.finish(result);
             // Other streams may have its memory only once this one is idle.
-            if worker.stream.finish().is_ok() {
+            let idle = worker.stream.finish();
+            let result = result.and(idle).map(|()| operands.finish());
+            if idle.is_ok() {
                 worker.pool.end();
             }
-            if result == Err(Reason::OutOfMemory.into()) {
-                self.stock.trim();
+            if matches!(result, Err(Fault::Declined(Reason::OutOfMemory))) {
+                self.cache.clear();
             }
             lock(&self.workers).push(worker);
             result

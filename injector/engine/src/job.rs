@@ -2,24 +2,27 @@
 
 use std::cell::RefCell;
 
-use gpu_offload_call::{Number, NumberType, Part, RemoteArray, RemoteCall};
+use gpu_offload_call::{Diagonal, Number, NumberType, Part, RemoteArray, RemoteCall};
 use gpu_offload_common::table::Element;
 use gpu_offload_common::{Precision, Reason, Shape};
+use gpu_offload_kernels::copy::CopyPart;
 use gpu_offload_kernels::{Kernel, Named};
 use gpu_offload_protocol::server::Task;
 
 use crate::cuda::{Direction, Step};
 use crate::fault::{Result, require};
 use crate::host_matrix::HostMatrix;
-use crate::link::{Pending, Staging};
+use crate::link::{Pending, Staging, arrive, finite};
 use crate::matrix::Matrix;
+use crate::operands::Operands;
 use crate::worker::Worker;
 
 /// A call under way. If it fails, the client puts its inputs back.
 pub struct Job<'a> {
     pub gpu: &'a Worker,
     pub call: &'a RemoteCall,
-    pub staging: &'a Staging,
+    pub operands: &'a Operands<'a>,
+    staging: &'a Staging,
     pub shape: &'a Shape,
     pub precision: Precision,
     /// The arguments that the client has been told to expect a result in.
@@ -29,11 +32,17 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(gpu: &'a Worker, call: &'a RemoteCall, staging: &'a Staging) -> Self {
+    pub fn new(
+        gpu: &'a Worker,
+        call: &'a RemoteCall,
+        staging: &'a Staging,
+        operands: &'a Operands<'a>,
+    ) -> Self {
         let shape = call.shape();
         Self {
             gpu,
             call,
+            operands,
             staging,
             shape,
             precision: shape.routine.precision,
@@ -112,12 +121,35 @@ impl<'a> Job<'a> {
     /// does; cuSOLVER does neither, so such input is declined. The other triangle becomes zero.
     pub fn load(&self, host: RemoteArray, part: Part) -> Result<(Matrix, f64)> {
         let device = Matrix::new(&self.gpu.pool, host.rows(), host.cols(), host.number)?;
-        if part != Part::Whole {
-            self.clear(&device)?;
-        }
-        self.gpu.stream.finish()?;
-        let peak = finite(self.staging.upload(host, part, &device).wait()?)?;
+        let peak = if self.operands.is_tagged(host) {
+            self.copy_part(&self.operands.read_only(host, part)?, part, &device)?
+        } else {
+            if part != Part::Whole {
+                self.clear(&device)?;
+            }
+            self.gpu.stream.finish()?;
+            finite(self.operands.upload(host, part, &device).wait()?)?
+        };
         self.require_moderate(peak).map(|()| (device, peak))
+    }
+
+    /// Gives `target` what an upload of `part` of `source` would, and finds its largest entry.
+    fn copy_part(&self, source: &Matrix, part: Part, target: &Matrix) -> Result<f64> {
+        let peaks = self.matrix(source.cols(), 1)?;
+        self.launch(CopyPart {
+            target: target.array(),
+            source: source.array(),
+            peaks: peaks.array(),
+            above: !matches!(part, Part::Lower(_)),
+            below: !matches!(part, Part::Upper(_)),
+            is_unit: part.diagonal() == Diagonal::Unit,
+            is_real: part.diagonal() == Diagonal::Real,
+        })?;
+        Ok(self
+            .fetch(&peaks)?
+            .iter()
+            .map(|it| it.re)
+            .fold(0.0, f64::max))
     }
 
     /// Declines a matrix whose largest entry is outside the range that LAPACK leaves unscaled.
@@ -174,6 +206,14 @@ impl<'a> Job<'a> {
 
     /// Starts storing a result in `host`, a block of an array that was announced with [`Job::prepare_output`].
     pub fn start_storing(&self, device: &Matrix, part: Part, host: RemoteArray) -> Result<Pending> {
+        self.operands.discard_result(host);
+        // The routine may go on to change the matrix, so a copy is kept.
+        if self.operands.wants_result(host)
+            && let Ok(copy) = self.matrix(device.rows(), device.cols())
+        {
+            self.gpu.blas.add(1.0, (device, b'N'), 0.0, &copy)?;
+            self.operands.keep_result(host, part, &copy);
+        }
         self.gpu.stream.finish()?;
         Ok(self.staging.download(device, part, host))
     }
@@ -231,6 +271,7 @@ impl<'a> Job<'a> {
     /// Sets the first entries of `name`, if the call succeeds. `info` is zero unless it is set here.
     pub fn put(&self, name: &str, values: impl IntoIterator<Item = impl Into<Number>>) {
         let host = self.call.array(name);
+        self.operands.discard_result(host);
         let bytes = encode(values, host.number);
         let host = host.block(0..bytes.len() / host.number.bytes(), 0..1);
         self.unawaited
@@ -256,16 +297,4 @@ fn decode(bytes: &[u8], number: NumberType) -> Vec<Number> {
 
 fn all_finite(values: Vec<Number>) -> Result<Vec<Number>> {
     require(values.iter().all(|it| it.is_finite()), Reason::NotFinite).map(|()| values)
-}
-
-/// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.
-pub fn finite(peak: f64) -> Result<f64> {
-    require(peak.is_finite(), Reason::NotFinite).map(|()| peak)
-}
-
-/// Waits for transfers, whose numbers must all be finite.
-pub fn arrive(transfers: impl IntoIterator<Item = Pending>) -> Result<()> {
-    transfers
-        .into_iter()
-        .try_for_each(|transfer| finite(transfer.wait()?).map(drop))
 }

@@ -1,8 +1,10 @@
 //! Makes a client's calls with cuBLAS and cuSOLVER, or declines them.
 //!
 //! A [`Device`] serves many calls at once. Each borrows a worker, which has a stream and handles of
-//! its own, and is a job that runs one of the routines. The link moves all jobs' matrices.
+//! its own, and is a job that runs one of the routines. It gets its inputs through its operands, from
+//! the cache or else over the link, which moves all jobs' matrices.
 
+mod cache;
 mod cuda;
 mod device;
 mod fault;
@@ -11,6 +13,7 @@ mod job;
 mod link;
 mod matrix;
 mod memory;
+mod operands;
 mod precision;
 mod routines;
 mod worker;

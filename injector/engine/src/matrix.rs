@@ -14,7 +14,7 @@ use crate::memory::{Block, Pool};
 /// A column-major matrix on the device, or a part of one. Clones share their entries.
 #[derive(Clone, Debug)]
 pub struct Matrix {
-    _block: Arc<Block>,
+    memory: Arc<Block>,
     address: u64,
     rows: usize,
     cols: usize,
@@ -32,7 +32,7 @@ impl Matrix {
         let block = pool.take(bytes.ok_or(Reason::TooLarge)?)?;
         Ok(Self {
             address: block.address(),
-            _block: Arc::new(block),
+            memory: Arc::new(block),
             rows,
             cols,
             stride: rows.max(1),
@@ -52,6 +52,21 @@ impl Matrix {
         self.number
     }
 
+    /// The size of its entries together.
+    pub fn bytes(&self) -> usize {
+        self.rows * self.cols * self.number.bytes()
+    }
+
+    /// Whether it has no padding.
+    pub fn is_packed(&self) -> bool {
+        self.stride == self.rows
+    }
+
+    /// See [`Block::detach`].
+    pub fn detach(&self) {
+        self.memory.detach();
+    }
+
     /// Panics for a matrix of integers.
     pub fn precision(&self) -> Precision {
         match self.number {
@@ -68,6 +83,21 @@ impl Matrix {
             address: self.address + offset as u64,
             rows: rows.len(),
             cols: cols.len(),
+            ..self.clone()
+        }
+    }
+
+    /// Another matrix within the entries of one with no padding, from the entry at `offset` on.
+    /// Panics if it reaches outside.
+    pub fn window(&self, offset: usize, (rows, cols): (usize, usize), stride: usize) -> Self {
+        assert!(self.is_packed() && rows <= stride && stride < i32::MAX as usize);
+        assert!(offset + (cols - 1) * stride + rows <= self.rows * self.cols);
+        let address = self.address + (offset * self.number.bytes()) as u64;
+        Self {
+            address,
+            rows,
+            cols,
+            stride,
             ..self.clone()
         }
     }

@@ -1,5 +1,7 @@
 //! Pooled device memory. Allocating is slow, and freeing waits for the whole device.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use gpu_offload_call::limits;
@@ -50,6 +52,8 @@ struct Span {
 pub struct Block {
     pool: Pool,
     span: Span,
+    /// Whether it still counts against the pool's account.
+    is_charged: AtomicBool,
 }
 
 impl Stock {
@@ -69,6 +73,17 @@ impl Stock {
             stock: self.clone(),
             account: accounts.len() - 1,
         }
+    }
+
+    /// What is allocated and not in use.
+    pub fn spare_bytes(&self) -> usize {
+        lock(&self.0).spare_bytes()
+    }
+
+    /// That, and what the card has free.
+    pub fn available_bytes(&self) -> Result<usize> {
+        let inventory = lock(&self.0);
+        Ok(inventory.spare_bytes() + inventory.context.memory()?.0)
     }
 
     /// Frees what is not in use.
@@ -112,6 +127,7 @@ impl Pool {
         Ok(Block {
             pool: self.clone(),
             span,
+            is_charged: AtomicBool::new(true),
         })
     }
 
@@ -188,6 +204,14 @@ impl Block {
         self.span.address
     }
 
+    /// Takes it out of its pool's account, to outlive the call. From now on, whoever queues work on
+    /// it must hold it until that work has ended.
+    pub fn detach(&self) {
+        if self.is_charged.swap(false, Relaxed) {
+            lock(&self.pool.stock.0).accounts[self.pool.account].in_use -= self.span.bytes;
+        }
+    }
+
     pub fn ptr<T>(&self) -> *mut T {
         self.span.address as *mut T
     }
@@ -195,8 +219,8 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let mut inventory = lock(&self.pool.stock.0);
-        inventory.accounts[self.pool.account].in_use -= self.span.bytes;
-        inventory.spare.push((self.span, Some(self.pool.account)));
+        let user = self.is_charged.load(Relaxed).then_some(self.pool.account);
+        self.detach();
+        lock(&self.pool.stock.0).spare.push((self.span, user));
     }
 }

@@ -29,8 +29,8 @@ impl Exactness {
     pub fn set_mode(&self, job: &Job, options: Options) -> Result<()> {
         let is_double = job.precision.is_double();
         let math = match is_double {
-            false if job.shape.routine.has_cblas() && options.tf32 => Math::Tf32,
-            true if job.shape.routine.has_cblas() && options.emulate_fp64 => Math::EmulatedFp64,
+            false if job.shape.routine.is_level3() && options.tf32 => Math::Tf32,
+            true if job.shape.routine.is_level3() && options.emulate_fp64 => Math::EmulatedFp64,
             _ => Math::Native,
         };
         // A cuBLAS that has no emulation refuses the mode, and computes natively.

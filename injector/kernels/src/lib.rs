@@ -16,6 +16,7 @@
 )]
 
 mod array;
+pub mod copy;
 pub mod householder;
 pub mod permute;
 #[cfg(target_arch = "nvptx64")]
@@ -60,6 +61,7 @@ pub trait Named {
 macro_rules! with_every_kernel {
     ($then:ident) => {
         $then! {
+            copy::CopyPart,
             householder::ColumnNorms, householder::PivotColumn, householder::MakeReflector,
             householder::ReflectColumns, householder::ReflectRows,
             permute::Gather, permute::SwapRows,

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use gpu_offload_client::{Finder, cuda_folders};
+use gpu_offload_client::{Finder, check_kernel, cuda_folders};
 use gpu_offload_common::Problem;
 
 use crate::guests;
@@ -45,6 +45,7 @@ pub fn run() -> ExitCode {
         ("shim", Some(shim)),
         ("driver", Some(driver)),
         ("CUDA libraries", cuda),
+        ("keeping matrices", Some(Ok(keeping()))),
     ];
     let mut status = ExitCode::SUCCESS;
     for (name, finding) in findings {
@@ -63,6 +64,14 @@ pub fn run() -> ExitCode {
         }
     }
     status
+}
+
+/// Offloading works without it, so it never fails.
+fn keeping() -> String {
+    match check_kernel() {
+        Ok(()) => "those that do not change can stay on the GPU".into(),
+        Err(why) => format!("not here, so each call copies its own: {why}"),
+    }
 }
 
 /// Where a run of `python3` would find pip's or conda's CUDA.

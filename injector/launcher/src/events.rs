@@ -155,6 +155,7 @@ fn write(
             n: shape.n,
             k: shape.k,
             batch: shape.batch,
+            repeats: row.repeats.each_ref().map(|it| it.get() as u8),
             flags: String::from_utf8_lossy(shape.letters()).into_owned(),
             library: library.cloned().unwrap_or_default(),
         }))?;

@@ -24,6 +24,14 @@ pub struct Report {
     pub wall_s: Option<f64>,
     /// The longest that a process waited for the GPU to start.
     pub start_up_s: f64,
+    /// What was copied to the GPU.
+    pub bytes_to_gpu: u64,
+    /// What was copied from it.
+    pub bytes_from_gpu: u64,
+    /// What did not have to be copied, since the GPU had kept it.
+    pub bytes_spared: u64,
+    /// Why a matrix that repeated could not be kept there.
+    pub not_kept: Option<String>,
     /// Every routine that was called.
     pub routines: BTreeMap<String, Line>,
 }
@@ -94,6 +102,10 @@ impl Report {
             calls_cpu: routines.values().map(|line| line.calls_cpu).sum(),
             wall_s: Some(wall_s),
             start_up_s: ledger.start_up_wait_ns.get() as f64 / 1e9,
+            bytes_to_gpu: ledger.traffic[0].get(),
+            bytes_from_gpu: ledger.traffic[1].get(),
+            bytes_spared: ledger.spared_bytes.get(),
+            not_kept: Some(ledger.not_kept.get()).filter(|why| !why.is_empty()),
             routines,
         }
     }

@@ -43,6 +43,9 @@ pub struct Args {
     /// The most GPU memory that a process holds for operands, such as 512M or 8G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_gpu_memory: Option<u64>,
+    /// Keep no matrix on the GPU between calls
+    #[arg(long)]
+    no_keep: bool,
     /// Allow TF32 in single-precision level-3 calls: faster, but good to only about three digits
     #[arg(long)]
     tf32: bool,
@@ -183,6 +186,7 @@ impl Args {
             true => summary::verification(report),
             false => summary::savings(report, ledger, outlook.walls_s),
         });
+        lines.extend(summary::keeping(report));
         lines.extend(summary::fallbacks(report).filter(|_| self.frozen));
         // Looking takes time, which a command that routed nothing is spared.
         if !report.routines.is_empty() {
@@ -207,6 +211,7 @@ impl Args {
             count_all: self.force || self.report.is_some() || enclosing.count_all,
             verify: self.verify,
             max_gpu_memory: self.max_gpu_memory.unwrap_or(0),
+            no_keep: self.no_keep || self.frozen,
             tf32: self.tf32,
             emulate_fp64: self.emulate_fp64,
             warm: outlook.warm.clone(),

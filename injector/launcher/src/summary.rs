@@ -2,6 +2,7 @@
 
 use gpu_offload_common::Reason;
 use gpu_offload_protocol::Ledger;
+use indicatif::HumanBytes;
 
 use crate::report::{Line, Report};
 
@@ -83,6 +84,17 @@ pub fn savings(report: &Report, ledger: &Ledger, walls_s: Option<(f64, f64)>) ->
             )
         });
     [whole, in_calls, declined].into_iter().flatten().collect()
+}
+
+/// What keeping matrices on the GPU has spared, and what stood in its way.
+pub fn keeping(report: &Report) -> impl Iterator<Item = String> {
+    let [spared, sent] = [report.bytes_spared, report.bytes_to_gpu].map(HumanBytes);
+    let gain = (spared.0 > 0).then(|| {
+        format!("matrices that stayed on the GPU spared {spared} of copying; {sent} was sent")
+    });
+    let why = report.not_kept.iter();
+    gain.into_iter()
+        .chain(why.map(|why| format!("a matrix that came again was not kept on the GPU: {why}")))
 }
 
 /// A warning if calls stayed on the CPU for a reason that another run may not meet.

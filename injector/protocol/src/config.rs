@@ -34,6 +34,8 @@ pub struct ShimConfig {
     pub verify: bool,
     /// The most device memory to hold; zero for no limit.
     pub max_gpu_memory: u64,
+    /// Whether every call sends all its inputs.
+    pub no_keep: bool,
     /// Whether 32-bit level-3 calls may use TF32.
     pub tf32: bool,
     /// Whether 64-bit level-3 calls may be emulated.

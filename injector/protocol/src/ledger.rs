@@ -24,6 +24,12 @@ pub struct Ledger {
     pub in_flight: InFlightCalls,
     /// The time that calls spent on the GPU before it turned them down.
     pub declined_s: Seconds,
+    /// The bytes that have gone to the GPU, and those that have come from it.
+    pub traffic: [Count; 2],
+    /// The bytes that did not have to go there, since they were kept.
+    pub spared_bytes: Count,
+    /// The first reason why a matrix that repeated could not be kept.
+    pub not_kept: Text<512>,
     /// How many threads have made calls on the GPU.
     pub gpu_threads: Count,
     /// The most that one of them has saved against the predicted CPU time, in nanoseconds.
@@ -138,6 +144,8 @@ pub struct Calls {
     pub depth: Count,
     /// A position in [`Ledger::libraries`].
     pub library: Count,
+    /// For each of their operands, how many calls before seem to have read it unchanged.
+    pub repeats: [Count; 2],
     shape: [Count; 5],
 }
 

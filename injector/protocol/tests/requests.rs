@@ -1,8 +1,10 @@
 //! Whatever a client sends, the server either refuses it or gets a call whose arrays are sound.
 
-use gpu_offload_call::{Header, OwnedCall, RemoteCall};
+use gpu_offload_call::{Header, OwnedCall, Region, RemoteCall};
 use gpu_offload_common::{Routine, Shape};
-use gpu_offload_protocol::server::{Channel, Options, Request};
+use gpu_offload_protocol::server::{
+    BANDS, Channel, Keeping, Options, Request, Tag, bands_of, columns_of,
+};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -61,8 +63,12 @@ fn every_routine_arrives_with_the_sizes_of_its_arrays() {
     let channel = Channel::map(&file).unwrap();
     for routine in Routine::all() {
         let (own, mailbox) = (example(routine, true), &channel.control().request);
-        mailbox.send(&Request::Offload(own.call().header(), Options::default()));
-        let Some(Some(Request::Offload(header, _))) = mailbox.receive() else {
+        mailbox.send(&Request::Offload(
+            own.call().header(),
+            Options::default(),
+            Keeping::default(),
+        ));
+        let Some(Some(Request::Offload(header, ..))) = mailbox.receive() else {
             panic!("{routine}")
         };
         let remote = RemoteCall::parse(&header).unwrap();
@@ -77,6 +83,51 @@ fn every_routine_arrives_with_the_sizes_of_its_arrays() {
 }
 
 #[test]
+fn the_longest_request_fits() {
+    let [file, _] = Channel::create().unwrap();
+    let channel = Channel::map(&file).unwrap();
+    let most = 1 << 47;
+    let tag = Tag {
+        argument: 23,
+        key: u128::MAX,
+        sizes: (most, most),
+        offset: most,
+        stride: most,
+        versions: vec![u32::MAX; BANDS],
+    };
+    let keeping = Keeping {
+        tags: vec![tag; 3],
+        forgotten: vec![u128::MAX; 16],
+    };
+    for routine in Routine::all() {
+        let (header, mailbox) = (
+            example(routine, true).call().header(),
+            &channel.control().request,
+        );
+        mailbox.send(&Request::Offload(
+            header,
+            Options::default(),
+            keeping.clone(),
+        ));
+        assert!(mailbox.receive::<Request>().flatten().is_some());
+    }
+}
+
+#[test]
+fn each_column_is_in_one_band() {
+    for cols in [1, 2, 127, 128, 129, 1000] {
+        for col in 0..cols {
+            let bands = bands_of(col..col + 1, cols);
+            assert!(
+                bands.len() == 1 && bands.end <= BANDS && columns_of(bands, cols).contains(&col)
+            );
+        }
+        let counts = (0..BANDS).map(|band| columns_of(band..band + 1, cols).len());
+        assert_eq!(counts.sum::<usize>(), cols);
+    }
+}
+
+#[test]
 fn a_client_cannot_shrink_its_channel() {
     let [_, clients] = Channel::create().unwrap();
     assert!(clients.set_len(0).is_err());
@@ -87,11 +138,21 @@ proptest! {
 
     #[test]
     fn damaged_bytes(routine in routines(), vectors: bool, changes in prop::collection::vec(any::<(Index, u8)>(), 1..6)) {
-        let (request, mut buffer) = (Request::Offload(example(routine, vectors).call().header(), Options::default()), [0; 1024]);
+        let (request, mut buffer) = (Request::Offload(example(routine, vectors).call().header(), Options::default(), Keeping::default()), [0; 1024]);
         let length = postcard::to_slice(&request, &mut buffer).unwrap().len();
         changes.iter().for_each(|(place, byte)| buffer[place.index(length)] = *byte);
-        if let Ok(Request::Offload(header, _)) = postcard::from_bytes(&buffer) {
+        if let Ok(Request::Offload(header, ..)) = postcard::from_bytes(&buffer) {
             assert_sound(&header);
+        }
+    }
+
+    #[test]
+    fn a_tag_reaches_no_further_than_its_matrix(numbers in prop::array::uniform8(prop_oneof![4 => 0..9_i64, 1 => select(&EDGES)])) {
+        let [rows, cols, offset, stride, top, left, height, width] = numbers.map(|it| it as usize);
+        let tag = Tag { argument: 0, key: 0, sizes: (rows, cols), offset, stride, versions: vec![0; BANDS] };
+        let block = Region { argument: 0, corner: (top, left), sizes: (height, width), is_diagonal: false };
+        if let Some((first, bands)) = tag.locate(block) {
+            prop_assert!(first + (width - 1) * stride + height <= rows * cols && bands.end <= BANDS);
         }
     }
 

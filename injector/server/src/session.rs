@@ -9,7 +9,7 @@ use std::time::Duration;
 use gpu_offload_call::RemoteCall;
 use gpu_offload_common::Reason;
 use gpu_offload_engine::{Load, Port, Staging, lock};
-use gpu_offload_protocol::server::{Options, Refusal, Reply, Request};
+use gpu_offload_protocol::server::{Keeping, Kept, Options, Refusal, Reply, Request};
 
 use crate::early::Loader;
 use crate::gpus::Seat;
@@ -112,10 +112,10 @@ impl Session {
                 }
                 Ok(None)
             }
-            Request::Offload(header, options) => {
+            Request::Offload(header, options, keeping) => {
                 let call = RemoteCall::parse(&header).ok_or(Reason::InvalidArgument)?;
-                self.offload(server, &call, options, assignment)
-                    .map(|()| Some(Reply::Done))
+                self.offload(server, &call, (options, &keeping), assignment)
+                    .map(|kept| Some(Reply::Made(kept)))
             }
             Request::Vacate if server.gpus.bar_exclusive() => {
                 server.must_end.store(true, SeqCst);
@@ -145,9 +145,9 @@ impl Session {
         &self,
         server: &Server,
         call: &RemoteCall,
-        options: Options,
+        (options, keeping): (Options, &Keeping),
         assignment: &mut Assignment,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Kept, Refusal> {
         let (staging, seat) = assignment.as_mut().ok_or(Reason::NoGpu)?;
         let slowest = Duration::try_from_secs_f64(call.shape().ops() / SLOW_CORE_OPS_PER_S);
         *lock(&self.patience) = Some(PATIENCE.saturating_add(slowest.unwrap_or_default()));
@@ -157,7 +157,7 @@ impl Session {
             cores: server.cores(),
             calls: server.gpus.calls(),
         };
-        let result = seat.device.run(staging, call, options, load);
+        let result = seat.device.run(staging, call, options, keeping, load);
         if seat.device.is_broken() {
             // The client's next call must not come here.
             server.must_end.store(true, SeqCst);

@@ -4,8 +4,9 @@ use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use gpu_offload_call::{Call, Provider, Refusal};
+use gpu_offload_client::Survey;
 use gpu_offload_common::Reason;
-use gpu_offload_common::policy::{LEAST_OPS, Route};
+use gpu_offload_common::policy::{LEAST_OPS, Reuse, Route};
 use gpu_offload_protocol::Mode;
 
 use crate::contention::Stopwatch;
@@ -84,10 +85,23 @@ pub unsafe fn begin(
     let post_call = if setup.config.mode == Mode::Record {
         // SAFETY: the caller's promise.
         let shape = unsafe { known.layout.shape(arguments) };
+        let (process, mut repeats) = (Process::current(), [0; 2]);
+        if mark.depth == 0
+            && known.is_ilp64().is_some()
+            && shape.ops() >= LEAST_OPS
+            && !call.is_trivial()
+        {
+            repeats = process.keeper.count_repeats(&call);
+        }
+        // A trace has the operands in the caller's order.
+        if call.has_operands_exchanged() {
+            repeats.reverse();
+        }
+        let repeats = repeats.map(|it| it.min(Reuse::MOST_TRACED.into()) as u8);
         PostCall::Record(Recording::begin(
-            Process::current().member,
+            process.member,
             known,
-            shape,
+            (shape, repeats),
             mark.depth,
         ))
     } else if mark.depth > 0 {
@@ -168,30 +182,40 @@ fn route(
     // SAFETY: the function is pinned. It is called only for a workspace query, which only the
     // Fortran form has, and only if its width is known.
     let provider = unsafe { Provider::new(known.address as _) };
+    let survey = match setup.config.no_keep {
+        true => Survey::default(),
+        false => process.keeper.survey(call),
+    };
     let verification = if setup.config.mode == Mode::Force {
         let prepared = Prepared::new(process, call, provider, None)?;
         let stopwatch = Stopwatch::start(process.member.in_flight(), gpu.id(), 0.0);
-        prepared.run(process, call, None, stopwatch)?
+        prepared.run(process, call, &survey, None, stopwatch)?
     } else {
         let mut prepared = None;
-        let (routed, stopwatch) =
-            process
-                .routing
-                .route(call.shape(), known.library.path(), gpu, |it| {
-                    let timeout = (setup.config.mode == Mode::Learn).then(|| {
-                        Duration::try_from_secs_f64(WAITING_SHARE * it.gain_s()).unwrap_or_default()
-                    });
-                    Prepared::new(process, call, provider, timeout).map(|it| prepared = Some(it))
-                })?;
+        let (routed, stopwatch) = process.routing.route(
+            (call.shape(), survey.reuse),
+            known.library.path(),
+            gpu,
+            |it| {
+                let timeout = (setup.config.mode == Mode::Learn).then(|| {
+                    Duration::try_from_secs_f64(WAITING_SHARE * it.gain_s()).unwrap_or_default()
+                });
+                Prepared::new(process, call, provider, timeout).map(|it| prepared = Some(it))
+            },
+        )?;
         match routed.decision.route {
             Route::Cpu(reason) if routed.decision.is_worth_timing() => {
                 setup.count_on_cpu(call.shape().routine, reason);
                 return Ok(Some(PostCall::Learn(routed, stopwatch)));
             }
             Route::Cpu(reason) => return Err(reason),
-            Route::Gpu => {
-                (prepared.ok_or(Reason::GpuError)?).run(process, call, Some(&routed), stopwatch)?
-            }
+            Route::Gpu => (prepared.ok_or(Reason::GpuError)?).run(
+                process,
+                call,
+                &survey,
+                Some(&routed),
+                stopwatch,
+            )?,
         }
     };
     Ok(verification.map(|it| PostCall::Verify(Box::new(it))))

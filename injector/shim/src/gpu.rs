@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_offload_call::Call;
-use gpu_offload_client::{Connection, Finder, Start, cuda_folders, site_packages};
+use gpu_offload_client::{Connection, Finder, Keeper, Start, Survey, cuda_folders, site_packages};
 use gpu_offload_common::Reason;
 use gpu_offload_protocol::server::{Options, Refusal, settings_in_environment};
 use gpu_offload_protocol::{Mode, SERVER_FILE, unix_ns};
@@ -251,10 +251,9 @@ impl Gpu {
 impl Lease<'_> {
     /// Makes the call. Signals wait meanwhile: a handler that jumped out would leave copies running
     /// into the caller's arrays.
-    pub fn offload(mut self, call: &Call) -> Result<(), Reason> {
+    pub fn offload(mut self, call: &Call, keeper: &Keeper, survey: &Survey) -> Result<(), Reason> {
         let (gpu, config) = (self.gpu, &self.gpu.member.setup.config);
         let options = Options {
-            max_gpu_memory: config.max_gpu_memory,
             tf32: config.tf32,
             emulate_fp64: config.emulate_fp64,
             is_frozen: config.mode == Mode::Frozen,
@@ -262,12 +261,31 @@ impl Lease<'_> {
         };
         host::without_signals(|| {
             let _turn = (config.max_gpu_memory != 0).then(|| lock(&gpu.turn));
-            self.connection().offload(call, options)
+            let limit = (config.max_gpu_memory != 0).then_some(config.max_gpu_memory as usize);
+            // Under `--verify` the program gets the CPU's results.
+            let keeps_results = !config.no_keep && !config.verify;
+            let plan = keeper.plan(call, survey, limit.unwrap_or(usize::MAX), keeps_results);
+            let max_gpu_memory = limit.map_or(0, |_| plan.memory_left as u64);
+            let made = self.connection().offload_keeping(
+                call,
+                Options {
+                    max_gpu_memory,
+                    ..options
+                },
+                &plan.keeping,
+            );
+            let spared = made.as_ref().map_or(0, |it| it.spared_bytes);
+            gpu.member
+                .setup
+                .count_traffic(self.connection().take_traffic(), spared);
+            // A panic must not send the call, whose arrays now hold results, to the CPU.
+            made.map(|kept| _ = host::catch_panic(|| keeper.settle(call, plan, &kept)))
         })
         .inspect_err(|&reason| {
             if reason == Reason::ServerLost {
                 // Each of the others would take as long to find that out.
                 lock(&gpu.known).idle.clear();
+                keeper.forget_all();
             }
         })?;
         gpu.last_use_ns.store(unix_ns(), SeqCst);

@@ -46,7 +46,7 @@ fn set_up() {
         EARLY_START_DUE.store(false, Relaxed);
         Process::begin_afresh();
     }
-    // SAFETY: the handlers live as long as the process, and those after the fork only store atomics.
+    // SAFETY: the handlers live as long as the process, and those after the fork take no lock.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     // SAFETY: the handler lives as long as the process.
     unsafe { libc::atexit(before_exit) };

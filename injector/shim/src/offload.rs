@@ -4,6 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use gpu_offload_call::{Call, OwnedCall, Provider, WorkspaceAnswer};
+use gpu_offload_client::Survey;
 use gpu_offload_common::Reason;
 use gpu_offload_verify::Judgement;
 
@@ -56,11 +57,15 @@ impl<'a> Prepared<'a> {
         self,
         process: &Process,
         call: &Call,
+        survey: &Survey,
         routed: Option<&Routed>,
         stopwatch: Stopwatch,
     ) -> Result<Option<Verification>, Reason> {
         let copy = self.verification.as_ref().map(|it| it.on_gpu.call());
-        let (result, sample) = (self.lease.offload(copy.unwrap_or(call)), stopwatch.stop());
+        let result = self
+            .lease
+            .offload(copy.unwrap_or(call), &process.keeper, survey);
+        let sample = stopwatch.stop();
         if let Err(reason) = result {
             routed.inspect(|it| process.routing.observe_decline(it, sample.seconds));
             return Err(reason);
@@ -90,7 +95,8 @@ impl Verification {
         Some(Self {
             call: *call,
             input: OwnedCall::copy_of(call)?,
-            on_gpu: OwnedCall::copy_of(call)?,
+            // What the GPU has kept of those is then judged too.
+            on_gpu: OwnedCall::sharing_operands_of(call)?,
         })
     }
 

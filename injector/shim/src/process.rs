@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
+use gpu_offload_client::Keeper;
 use gpu_offload_protocol::unix_ns;
 
 use crate::copy::Team;
@@ -25,6 +26,8 @@ pub struct Process {
     pub routing: Routing,
     /// Runs those for the GPU.
     pub gpu: Gpu,
+    /// Knows which matrices are there.
+    pub keeper: Keeper,
     /// Shares NumPy's copies.
     pub copy_team: Team,
 }
@@ -39,6 +42,7 @@ impl Process {
                 member,
                 routing: Routing::new(member),
                 gpu: Gpu::new(member),
+                keeper: Keeper::new(|why| member.setup.report_not_kept(&why.to_string())),
                 copy_team: Team::new(member.setup.ledger()),
             }));
             let winner = CURRENT.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire);
@@ -55,6 +59,7 @@ impl Process {
 
     /// Abandons the parent's state, whose locks may be held by threads that the child lacks.
     pub fn begin_afresh() {
+        Self::if_any().inspect(|it| it.keeper.abandon());
         CURRENT.store(ptr::null_mut(), Release);
         FORKED_NS.store(unix_ns(), Relaxed);
     }

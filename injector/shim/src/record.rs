@@ -28,7 +28,7 @@ struct OpenRows {
     /// After a fork the rows are the parent's.
     owner: usize,
     opened_ns: u64,
-    rows: HashMap<(Shape, u32, usize), Row>,
+    rows: HashMap<(Shape, [u8; 2], u32, usize), Row>,
 }
 
 thread_local!(static OPEN: RefCell<OpenRows> = RefCell::default());
@@ -38,6 +38,7 @@ pub struct Recording {
     member: &'static Member,
     known: &'static Known,
     shape: Shape,
+    repeats: [u8; 2],
     depth: u32,
     start_ns: u64,
     row: Option<Row>,
@@ -45,11 +46,17 @@ pub struct Recording {
 
 impl Recording {
     /// Notes a call's start.
-    pub fn begin(member: &'static Member, known: &'static Known, shape: Shape, depth: u32) -> Self {
+    pub fn begin(
+        member: &'static Member,
+        known: &'static Known,
+        (shape, repeats): (Shape, [u8; 2]),
+        depth: u32,
+    ) -> Self {
         let mut recording = Self {
             member,
             known,
             shape,
+            repeats,
             depth,
             start_ns: unix_ns(),
             row: None,
@@ -91,7 +98,12 @@ impl Recording {
             open.rows.clear();
             (open.owner, open.opened_ns) = (owner, self.start_ns);
         }
-        let key = (self.shape, self.depth, self.known.library.span.start);
+        let key = (
+            self.shape,
+            self.repeats,
+            self.depth,
+            self.known.library.span.start,
+        );
         open.rows.get(&key).cloned().or_else(|| {
             open.rows.try_reserve(1).ok()?;
             let row = self.new_row()?;
@@ -110,6 +122,9 @@ impl Recording {
         row.depth.set(self.depth.into());
         let library = library_number(self.member.setup.ledger()?, self.known.library.path());
         row.library.set(library.unwrap_or(usize::MAX) as u64);
+        for (cell, repeats) in row.repeats.iter().zip(self.repeats) {
+            cell.set(repeats.into());
+        }
         row.set_shape(&self.shape);
         Some(row)
     }

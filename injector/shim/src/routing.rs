@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use gpu_offload_client::Start;
 use gpu_offload_common::policy::{
-    self, Candidate, Conditions, Corrections, Decision, Event, Readiness, Route, Sample,
+    self, Candidate, Conditions, Corrections, Decision, Event, Readiness, Reuse, Route, Sample,
 };
 use gpu_offload_common::profile::{self, Model};
 use gpu_offload_common::{Reason, Shape, corrections, machine, store};
@@ -69,7 +69,7 @@ impl Routing {
     /// policy is then asked again, and is told of any failure.
     pub fn route(
         &self,
-        shape: &Shape,
+        (shape, reuse): (&Shape, [Reuse; 2]),
         library: &'static Path,
         gpu: &Gpu,
         prepare: impl FnOnce(&Candidate) -> Result<(), Reason>,
@@ -80,7 +80,7 @@ impl Routing {
         let mut has_looked = false;
         loop {
             let mut state = self.lock().ok_or(Reason::NotCalibrated)?;
-            let call = state.candidate(self.member.setup, shape, library)?;
+            let call = state.candidate(self.member.setup, (shape, reuse), library)?;
             let contention = gpu
                 .id()
                 .map(|id| contention::now(in_flight, Some(id), call.gpu_s));
@@ -204,10 +204,10 @@ impl State {
     fn candidate(
         &mut self,
         setup: &Setup,
-        shape: &Shape,
+        (shape, reuse): (&Shape, [Reuse; 2]),
         library: &'static Path,
     ) -> Result<Candidate, Reason> {
-        let call = Candidate::new(&self.model, shape)?;
+        let call = Candidate::new(&self.model, shape)?.reusing(&self.model, shape, reuse);
         if setup.config.mode == Mode::Frozen {
             return Ok(call);
         }

@@ -121,6 +121,21 @@ impl Setup {
         self.uses_cuda.load(SeqCst) || self.ledgers().any(|it| it.uses_cuda.get() != 0)
     }
 
+    /// Counts the bytes that a call has sent, received and been spared.
+    pub fn count_traffic(&self, [sent, received]: [u64; 2], spared: u64) {
+        for ledger in self.ledgers() {
+            ledger.traffic[0].add(sent);
+            ledger.traffic[1].add(received);
+            ledger.spared_bytes.add(spared);
+        }
+    }
+
+    /// Leaves word of why a matrix is not kept on the GPU.
+    pub fn report_not_kept(&self, why: &str) {
+        self.ledgers()
+            .for_each(|ledger| ledger.not_kept.set_once(why));
+    }
+
     /// Leaves word for the launcher of why the GPU cannot be used.
     pub fn report_trouble(&self, trouble: &str) {
         for ledger in self.ledgers() {

@@ -14,8 +14,8 @@ pub fn between(input: &Call, gpu: &Call, cpu: &Call) -> f64 {
     let sides = Sides { input, gpu, cpu };
     let family = input.shape().routine.family;
     match (family.row().group, family) {
-        (_, Family::Trsm) => 0.0,
-        (Group::Level3, _) => sides.product(),
+        (_, Family::Trsm | Family::Trsv) => 0.0,
+        (Group::Level2 | Group::Level3, _) => sides.product(),
         (_, Family::Orgqr | Family::Orghr) => sides.whole("a", 1.0),
         (_, Family::Ormqr) => sides.whole("c", 0.0),
         (_, Family::Qrdc2 | Family::Qrls) => sides.whole("jpvt", 0.0),
@@ -58,13 +58,15 @@ impl Sides<'_> {
     fn product(&self) -> f64 {
         let input = self.input;
         let largest = |name| referenced(input, name).largest();
-        let terms = largest("a") * largest(if input.has("b") { "b" } else { "a" });
+        let first_of = |names: &[&'static str]| names.iter().copied().find(|name| input.has(name));
+        let other = first_of(&["b", "x"]).unwrap_or("a");
         let inner = input.view("a").rows().max(input.view("a").cols()) as f64;
-        let scale = input.scalar("alpha").norm() * terms * inner.sqrt();
-        if !input.has("c") {
-            return self.whole("b", scale);
+        let alpha = first_of(&["alpha"]).map_or(1.0, |name| input.scalar(name).norm());
+        let scale = alpha * largest("a") * largest(other) * inner.sqrt();
+        match first_of(&["c", "y"]) {
+            Some(sum) => self.whole(sum, scale.max(input.scalar("beta").norm() * largest(sum))),
+            None => self.whole(other, scale),
         }
-        self.whole("c", scale.max(input.scalar("beta").norm() * largest("c")))
     }
 
     fn least_squares(&self, condition: f64) -> f64 {

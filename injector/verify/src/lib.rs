@@ -69,7 +69,7 @@ fn judge_member(input: &Call, gpu: &Call, cpu: &Call, tf32: bool) -> Judgement {
         return Judgement::WRONG;
     }
     let tolerance = match shape.routine {
-        routine if tf32 && routine.has_cblas() && !routine.precision.is_double() => TF32_TOLERANCE,
+        routine if tf32 && routine.is_level3() && !routine.precision.is_double() => TF32_TOLERANCE,
         _ => ROUNDINGS * epsilon(shape) * (shape.m.max(shape.n).max(shape.k) as f64).sqrt(),
     };
     let direct = differences::between(input, gpu, cpu);

@@ -4,7 +4,7 @@ use gpu_offload_call::{Number, NumberType, View};
 use gpu_offload_common::Precision;
 
 use crate::faults::plant_wrong;
-use crate::fortran::Arg::{Address, Int, Letter, Matrix, Vector};
+use crate::fortran::Arg::{self, Address, Int, Letter, Matrix, Vector};
 use crate::fortran::{call, fill, operation, side};
 use crate::memory::floats;
 use crate::{export, export_typed};
@@ -152,19 +152,42 @@ export_typed!(Blas, P in [S "cublasStrsm_v2", D "cublasDtrsm_v2", C "cublasCtrsm
     triangular(P, "trsm", [at, uplo, op, diag], alpha, floats(P, a, square(at, m, n), lda), floats(P, b, (m, n), ldb));
 });
 
-export_typed!(Blas, P in [S "cublasStrmv_v2", D "cublasDtrmv_v2", C "cublasCtrmv_v2", Z "cublasZtrmv_v2"], fn(
-    _: usize, uplo: u32, op: u32, diag: u32, n: i32, a: u64, lda: i32, x: u64, step: i32,
+/// A vector and its increment, which may be negative.
+fn strided(p: Precision, address: u64, length: i32, step: i32) -> [Arg; 2] {
+    [
+        Vector(floats(p, address, (1, length), step.abs())),
+        Int(step as usize),
+    ]
+}
+
+export_typed!(Blas, P in [S "cublasSgemv_v2", D "cublasDgemv_v2", C "cublasCgemv_v2", Z "cublasZgemv_v2"], fn(
+    _: usize, op: u32, m: i32, n: i32, alpha: Scalar, a: u64, lda: i32, x: u64, x_step: i32, beta: Scalar, y: u64, y_step: i32,
 ) {
-    let (a, x) = (floats(P, a, (n, n), lda), floats(P, x, (1, n), step));
-    call(P, "trmv", &[fill(uplo), operation(op), Letter(b"NU"[diag as usize]), Int(a.rows()), Matrix(a), Vector(x), Int(x.stride())]);
+    let (rows, cols) = stored(op, m, n);
+    let ([x, incx], [result, incy]) = (strided(P, x, cols, x_step), strided(P, y, rows, y_step));
+    call(P, "gemv", &[
+        operation(op), Int(m as usize), Int(n as usize), Address(alpha), Matrix(floats(P, a, (m, n), lda)), x, incx, Address(beta), result, incy,
+    ]);
+    plant_wrong("gemv", floats(P, y, (1, rows), y_step.abs()));
 });
+
+macro_rules! triangular_vector {
+    ($stem:literal, $names:tt) => {
+        export_typed!(Blas, P in $names, fn(_: usize, uplo: u32, op: u32, diag: u32, n: i32, a: u64, lda: i32, x: u64, step: i32) {
+            let (a, [x, incx]) = (floats(P, a, (n, n), lda), strided(P, x, n, step));
+            call(P, $stem, &[fill(uplo), operation(op), Letter(b"NU"[diag as usize]), Int(a.rows()), Matrix(a), x, incx]);
+        });
+    };
+}
+triangular_vector!("trmv", [S "cublasStrmv_v2", D "cublasDtrmv_v2", C "cublasCtrmv_v2", Z "cublasZtrmv_v2"]);
+triangular_vector!("trsv", [S "cublasStrsv_v2", D "cublasDtrsv_v2", C "cublasCtrsv_v2", Z "cublasZtrsv_v2"]);
 
 export_typed!(Blas, P in [S "cublasSsymv_v2", D "cublasDsymv_v2", C "cublasChemv_v2", Z "cublasZhemv_v2"], fn(
     _: usize, uplo: u32, n: i32, alpha: Scalar, a: u64, lda: i32, x: u64, x_step: i32, beta: Scalar, y: u64, y_step: i32,
 ) {
-    let (a, x, y) = (floats(P, a, (n, n), lda), floats(P, x, (1, n), x_step), floats(P, y, (1, n), y_step));
+    let (a, [x, incx], [y, incy]) = (floats(P, a, (n, n), lda), strided(P, x, n, x_step), strided(P, y, n, y_step));
     call(P, if P.is_complex() { "hemv" } else { "symv" }, &[
-        fill(uplo), Int(a.rows()), Address(alpha), Matrix(a), Vector(x), Int(x.stride()), Address(beta), Vector(y), Int(y.stride()),
+        fill(uplo), Int(a.rows()), Address(alpha), Matrix(a), x, incx, Address(beta), y, incy,
     ]);
 });
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
 use gpu_offload_call::{NumberType, View};
-use gpu_offload_common::Precision;
+use gpu_offload_common::{Precision, Shape};
 
 use crate::control::CONTROL;
 
@@ -49,11 +49,13 @@ pub fn free(address: u64) {
     unsafe { libc::free((address & !TAG) as *mut _) }
 }
 
-/// Fills all memory with NaN, so that a call which relies on stale contents gives a wrong result.
+/// Fills memory with NaN, so that a call which relies on stale contents gives a wrong result. A large
+/// block is spared, as it may be a matrix that is kept for the next call.
 pub fn spoil() {
     let blocks = BLOCKS.lock().unwrap();
     let used = std::mem::take(&mut *USED.lock().unwrap());
-    for (&address, &bytes) in used.iter().filter_map(|it| blocks.get_key_value(it)) {
+    let used = used.iter().filter_map(|it| blocks.get_key_value(it));
+    for (&address, &bytes) in used.filter(|it| *it.1 < Shape::LEAST_KEPT_BYTES) {
         // SAFETY: the table holds whole, live blocks.
         unsafe { ((address & !TAG) as *mut u8).write_bytes(NAN, bytes) }
     }

@@ -82,7 +82,7 @@ pub fn decode(frame: &mut Frame, layout: &Layout) {
     // Results go straight to the frame, whose values the verifier does not track: it would explore
     // every combination of results that were kept in registers.
     frame.state = Frame::READ;
-    for index in 0..Layout::ARGS {
+    for index in 0..Layout::OPERANDS {
         let mut value = frame.args[index];
         if layout.by_address >> index & 1 != 0 {
             let address = value;

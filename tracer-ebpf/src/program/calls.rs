@@ -13,6 +13,7 @@ use crate::args::{Registers, decode, gather, user_word};
 use crate::frames::{extra_ns, finish, frame_at, one_call, send, top, unwind};
 use crate::lifecycle;
 use crate::maps::{ALARMS, BLANK, LAYOUTS, RESTING, THREADS, Word, control, globals};
+use crate::operands::count_repeats;
 use crate::task::{Task, now, root_tid};
 
 /// The least that a thread's own clock advances from one hit to the next.
@@ -210,6 +211,9 @@ fn enter(
         }
         control.min_volume.set(0);
         raise_alarm(site);
+    }
+    if thread.open == 0 {
+        count_repeats(frame_at(thread, 0), layout);
     }
     nest(thread, layout.routine);
     thread.open += 1;

@@ -15,6 +15,7 @@ mod calls;
 mod frames;
 mod lifecycle;
 mod maps;
+mod operands;
 mod scope;
 mod task;
 

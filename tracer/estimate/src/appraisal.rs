@@ -59,7 +59,7 @@ impl Appraiser {
             })
         } else {
             replay.run(scenarios, |_, fate| {
-                if let Fate::Gpu(seconds) = fate {
+                if let Fate::Gpu { seconds, .. } = fate {
                     gpu_s += seconds;
                 }
             })

@@ -37,6 +37,8 @@ pub struct Row {
     pub gpu_s: Option<f64>,
     /// The bytes that go to the GPU and back.
     pub bytes_moved: f64,
+    /// Those that need not, since matrices stay there.
+    pub bytes_spared: f64,
     /// `gpu`, or a key for why they stay on the CPU.
     pub route: &'static str,
     /// The same in plain words.
@@ -50,6 +52,7 @@ struct Sums {
     calls: f64,
     cpu_s: f64,
     gpu_s: f64,
+    spared_bytes: f64,
 }
 
 /// Adds up a replay's rows.
@@ -79,14 +82,21 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, call: &Call, fate: Fate) {
         let (kept, why) = &mut self.kept[call.kind as usize];
         let (sums, gpu_s) = match fate {
-            Fate::Gpu(gpu_s) => (&mut self.moved[call.kind as usize], gpu_s),
+            Fate::Gpu {
+                seconds,
+                spared_bytes,
+            } => {
+                let moved = &mut self.moved[call.kind as usize];
+                moved.spared_bytes += spared_bytes;
+                (moved, seconds)
+            }
             Fate::Cpu(reason) => {
                 *why = Some(reason);
                 (kept, 0.0)
             }
             Fate::Unrouted => (kept, 0.0),
         };
-        if matches!(fate, Fate::Gpu(_)) && sums.calls == 0.0 {
+        if matches!(fate, Fate::Gpu { .. }) && sums.calls == 0.0 {
             let shape = self.kinds[call.kind as usize].shape;
             let kernel = (shape.routine, shape.vectors());
             if !self.kernels.contains(&kernel) {
@@ -160,10 +170,11 @@ fn row(members: &[(Shape, Sums)], whole: bool, (route, why): Route) -> Option<Ro
         cpu_flops: (whole && cpu_s > 0.0).then(|| total(|shape, s| shape.ops() * s.calls) / cpu_s),
         gpu_s: on_gpu.then(|| total(|_, sums| sums.gpu_s)),
         bytes_moved: if on_gpu {
-            total(|shape, sums| shape.bytes() * sums.calls)
+            total(|shape, sums| shape.bytes() * sums.calls - sums.spared_bytes)
         } else {
             0.0
         },
+        bytes_spared: total(|_, sums| sums.spared_bytes),
         route,
         why,
         largest,

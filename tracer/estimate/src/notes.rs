@@ -40,7 +40,7 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
     note(
         estimate.spent.unattributed_s,
         "is inside BLAS libraries but not credited: calls that began before the trace, and \
-         routines that are not traced, such as those of levels 1 and 2.",
+         routines that are not traced, such as those of level 1.",
     );
     note(
         workload.covered_s(|kind| kind.cut == Cut::End),
@@ -49,6 +49,19 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
     note(
         workload.paused_s,
         "for which the tracer paused the command is left out of all times.",
+    );
+    let keeping = estimate
+        .routines
+        .iter()
+        .filter(|row| row.bytes_spared > row.bytes_moved / 10.0);
+    note(
+        keeping
+            .map(|row| row.cpu_s)
+            .sum::<f64>()
+            .min(workload.wall_s),
+        "is in calls whose matrices seem not to change, and would stay on the GPU. The trace compares \
+         only a few entries, and keeping needs Linux 6.7 and memory that only the program writes. \
+         The slow end of the range is without it.",
     );
     let callers: u32 = workload
         .processes

@@ -75,7 +75,7 @@ const OWN_WORK_ALLOWANCE: f64 = 0.1;
 pub struct Range {
     /// If all goes well.
     pub low_s: f64,
-    /// If the GPU is slower than its profile and start-up overlaps with nothing.
+    /// If the GPU is slower than its profile, start-up overlaps with nothing, and no matrix can be kept.
     pub high_s: f64,
 }
 
@@ -111,10 +111,11 @@ pub struct Comparison {
 impl Range {
     /// The scenarios of the prediction at `level`, and of its range's low and high end.
     pub(crate) fn scenarios(level: Level, gpu: &Gpu) -> [Scenario; 3] {
-        let with = |gpu_factor, startup_overlaps| Scenario {
+        let with = |gpu_factor, goes_well| Scenario {
             level,
             gpu_factor,
-            startup_overlaps,
+            startup_overlaps: goes_well,
+            keeps: goes_well,
         };
         [
             Scenario::expected(level),
@@ -148,6 +149,7 @@ fn time_if_fastest(workload: &Workload, profile: &Profile, gpu: &Gpu, level: Lev
         }
     }
     fastest.link_bytes_per_s *= factor;
+    fastest.resident_bytes_per_s = profile.resident_bytes_per_s.map(|it| it * factor);
     fastest.startup_s /= factor;
     fastest.exit_s /= factor;
     let [outcome] = Replay::new(workload, &fastest).run([Scenario::expected(level)], |_, _| {});

@@ -17,6 +17,8 @@ pub struct Call {
     pub tid: u32,
     /// The routine, options and sizes. Only the routine is known if `cut` is [`Cut::Start`].
     pub shape: Shape,
+    /// For each of [`Shape::OPERANDS`], how many calls before seem to have read it unchanged, up to 15.
+    pub repeats: [u8; 2],
     /// 0 for a call that the program made, more for one made inside another traced call.
     pub depth: u8,
     /// The place in [`Summary::libraries`](crate::Summary::libraries) of the file that was called.
@@ -41,6 +43,7 @@ impl Call {
             process: 0,
             tid: 0,
             shape,
+            repeats: [0; 2],
             depth: 0,
             library: 0,
             reach: Reach::Preload,

@@ -113,6 +113,8 @@ columns! {
     Threads "threads" Int |r| r.process.threads.into();
     TraceSource "trace_source" Text |r| r.summary.source.key();
     TracePaused "trace_paused_ns" Int |r| r.summary.paused_ns;
+    RepeatsA "a_repeats" Int |r| r.call.repeats[0].into();
+    RepeatsB "b_repeats" Int |r| r.call.repeats[1].into();
 }
 
 impl Column {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use bytes::Bytes;
+use gpu_offload_common::policy::Reuse;
 use gpu_offload_common::{Problem, Routine, Shape};
 use parquet::file::metadata::FileMetaData;
 use parquet::file::reader::FileReader;
@@ -117,7 +118,12 @@ impl Reader {
     /// the number of rows passed over because this release does not know their routine.
     pub fn for_each(&mut self, mut each: impl FnMut(&Call)) -> Result<u64, Problem> {
         let mut columns = Column::ALL[..=Column::Error as usize].to_vec();
-        columns.extend([Column::ProcessStart, Column::Batch]);
+        columns.extend([
+            Column::ProcessStart,
+            Column::Batch,
+            Column::RepeatsA,
+            Column::RepeatsB,
+        ]);
         let mut meanings = Meanings::default();
         let mut unknown = 0;
         guarded(&self.name, || {
@@ -188,6 +194,7 @@ impl Meanings {
             size @ ..=Shape::MAX_SIZE => Ok(size),
             _ => Err(Fault::Value(column)),
         };
+        let repeats = |column| size(column).map(|it| it.min(Reuse::MOST_TRACED.into()) as u8);
         let weight = batch.float(Column::Weight, row).unwrap_or(1.0);
         if !(weight.is_finite() && weight >= 0.0) {
             return Err(Fault::Value(Column::Weight));
@@ -214,6 +221,7 @@ impl Meanings {
                 k: size(Column::K)?,
                 batch: size(Column::Batch)?,
             },
+            repeats: [repeats(Column::RepeatsA)?, repeats(Column::RepeatsB)?],
             depth: batch.required(Column::Depth, row)?,
             library: self.libraries[number(Column::Library)]
                 .ok_or(Fault::Value(Column::Library))?,

@@ -30,12 +30,14 @@ pub enum Kind {
     Int(Integer),
     /// A number that the routine reads.
     Scalar(Element),
-    /// A matrix, whose leading dimension is the next argument.
+    /// A matrix, whose leading dimension or increment is the next argument.
     Matrix(Array),
     /// A matrix whose leading dimension is its number of rows.
     Packed(Array),
     /// The leading dimension of the matrix before it.
     LeadingDim,
+    /// The same for a matrix of one row, which is a vector. If negative, its entries are in reverse order.
+    Increment,
     /// The distance between the members of a batch, for the matrix before it.
     BatchStride,
     /// How many groups a batch has. Its other arguments are then arrays with an entry for each
@@ -297,6 +299,8 @@ pub(super) const UPLO: Arg = flag("uplo", b"LU");
 pub(super) const SIDE: Arg = flag("side", b"LR");
 pub(super) const DIAG: Arg = flag("diag", b"NU");
 pub(super) const TRANS: Arg = flag("trans", b"NTC");
+pub(super) const ALPHA: Arg = arg("alpha", Kind::Scalar(Element::Own));
+pub(super) const BETA: Arg = arg("beta", Kind::Scalar(Element::Own));
 pub(super) const LDA: Arg = arg("lda", Kind::LeadingDim);
 pub(super) const LDB: Arg = arg("ldb", Kind::LeadingDim);
 pub(super) const LDC: Arg = arg("ldc", Kind::LeadingDim);
@@ -307,6 +311,15 @@ pub(super) const INFO: Arg = arg("info", Kind::Info);
 /// `len` if the array is referenced, else zero.
 pub(super) const fn when(referenced: bool, len: u64) -> u64 {
     if referenced { len } else { 0 }
+}
+
+/// One of two lengths, as the option `trans` says.
+pub(super) fn pick(s: &Shape, trans: &str, plain: u64, transposed: u64) -> u64 {
+    if s.flag(trans) == b'N' {
+        plain
+    } else {
+        transposed
+    }
 }
 
 /// The order of the square operand of a routine with a `side`.

@@ -6,8 +6,6 @@ use super::{Group::Level3, Row, Source, sizes};
 use crate::{Precision, Shape};
 
 const COMPLEX: &[Precision] = &[Precision::C, Precision::Z];
-const ALPHA: Arg = arg("alpha", Kind::Scalar(Element::Own));
-const BETA: Arg = arg("beta", Kind::Scalar(Element::Own));
 const REAL_ALPHA: Arg = arg("alpha", Kind::Scalar(Element::Real));
 const REAL_BETA: Arg = arg("beta", Kind::Scalar(Element::Real));
 const C: Arg = matrix("c", Update, |s| s.m, |s| s.n);
@@ -15,14 +13,6 @@ const C_TRIANGLE: Arg = triangle("c", Update, |s| s.n);
 const REAL_TRANS: Arg = TRANS.if_real();
 const SYMMETRIC_TRANS: Arg = flag("trans", b"NT").if_complex();
 const HERMITIAN_TRANS: Arg = flag("trans", b"NC");
-
-fn pick(s: &Shape, trans: &str, plain: u64, transposed: u64) -> u64 {
-    if s.flag(trans) == b'N' {
-        plain
-    } else {
-        transposed
-    }
-}
 
 /// An `n` by `k` operand of a rank-k update, or its transpose.
 const fn panel(name: &'static str) -> Arg {

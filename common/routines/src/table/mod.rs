@@ -3,6 +3,7 @@
 
 mod arg;
 mod eigen;
+mod level2;
 mod level3;
 mod memory;
 mod pivoted;
@@ -71,7 +72,9 @@ impl Source {
 /// The kinds of routine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
-    /// Level-3 BLAS. These also have a CBLAS form.
+    /// Level-2 BLAS.
+    Level2,
+    /// Level-3 BLAS.
     Level3,
     /// Linear systems: LU, Cholesky, symmetric indefinite, triangular and Sylvester's.
     Solver,
@@ -183,6 +186,7 @@ families! {
     level3: Gemm = GEMM, Gemmt = GEMMT, GemmBatch = GEMM_BATCH, GemmBatchStrided = GEMM_BATCH_STRIDED,
         Symm = SYMM, Hemm = HEMM, Syrk = SYRK, Herk = HERK,
         Syr2k = SYR2K, Her2k = HER2K, Trmm = TRMM, Trsm = TRSM;
+    level2: Gemv = GEMV, Symv = SYMV, Trmv = TRMV, Trsv = TRSV;
     solvers: Gesv = GESV, Getrf = GETRF, Getrs = GETRS, Getri = GETRI, Posv = POSV, Potrf = POTRF,
         Potrs = POTRS, Potri = POTRI, Trtrs = TRTRS, Trtri = TRTRI;
     qr: Geqrf = GEQRF, Geqrt = GEQRT, Orgqr = ORGQR, Ormqr = ORMQR, Gels = GELS, Gelsd = GELSD;

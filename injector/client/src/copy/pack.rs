@@ -36,7 +36,8 @@ impl HostPiece {
         let number = self.view.number();
         assert!(backup.is_none_or(|backup| self.is_like(backup)));
         let buffer = &mut buffer[..self.bytes()];
-        if self.part == Part::Whole && self.rows.len() == 1 && backup.is_none() {
+        let is_spread_row = self.rows.len() == 1 && self.view.stride() > 1;
+        if self.part == Part::Whole && is_spread_row && backup.is_none() {
             // Each entry of a row, such as a diagonal, misses the cache. In a bare loop those overlap.
             let row = self.view.block(self.rows.clone(), self.cols.clone());
             // SAFETY: the buffer has that many entries.

@@ -2,14 +2,16 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::thread;
 use std::time::Duration;
 
 use gpu_offload_call::{Call, limits, may_stay_mapped};
 use gpu_offload_common::Reason;
-use gpu_offload_protocol::server::{BUFFER_BYTES, Channel, Control, MOST_SLOTS, StepResult};
+use gpu_offload_protocol::server::{
+    BUFFER_BYTES, Channel, Control, MOST_SLOTS, Step, StepResult, Task,
+};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::host_pool::HostPool;
@@ -35,6 +37,8 @@ struct Shared {
     transaction: RwLock<Option<Transaction>>,
     claimed: AtomicU32,
     pool: HostPool,
+    /// The bytes that steps have sent, and received.
+    traffic: [AtomicU64; 2],
     helpers: AtomicUsize,
     is_release_due: AtomicBool,
     is_dropped: AtomicBool,
@@ -47,6 +51,7 @@ impl CopyThreads {
             transaction: RwLock::default(),
             claimed: AtomicU32::new(0),
             pool: HostPool::default(),
+            traffic: Default::default(),
             helpers: AtomicUsize::new(0),
             is_release_due: AtomicBool::new(false),
             is_dropped: AtomicBool::new(false),
@@ -108,6 +113,10 @@ impl CopyThreads {
                 self.control().helpers.ring(1);
             }
         }
+    }
+
+    pub fn take_traffic(&self) -> [u64; 2] {
+        self.shared.traffic.each_ref().map(|it| it.swap(0, Relaxed))
     }
 
     fn wanted_helpers(&self) -> usize {
@@ -192,9 +201,14 @@ impl Shared {
         let buffer =
             unsafe { std::slice::from_raw_parts_mut(self.channel.buffer(number), BUFFER_BYTES) };
         let slot = &control.slots[number];
-        let step = slot.step.receive().flatten();
+        let step: Option<Step> = slot.step.receive().flatten();
         let taken = step.and_then(|step| {
-            catch_unwind(AssertUnwindSafe(|| transaction.take(step, buffer))).ok()
+            let take = || {
+                self.traffic[usize::from(step.task != Task::Gather)]
+                    .fetch_add(transaction.bytes_of(&step) as u64, Relaxed);
+                transaction.take(step, buffer)
+            };
+            catch_unwind(AssertUnwindSafe(take)).ok()
         });
         let result: StepResult = taken
             .unwrap_or(Err(Reason::GpuError))

@@ -81,6 +81,12 @@ impl Transaction {
         views.any(|view| view.bytes() > 0 && view.at(0, 0).is_null())
     }
 
+    /// How much a step moves.
+    pub fn bytes_of(&self, step: &Step) -> usize {
+        let first = self.arguments[step.region.argument].arrays.0.first();
+        first.map_or(0, |view| step.piece.entries() * view.number().bytes())
+    }
+
     /// Takes a step with its slot's buffer. Panics if it reaches outside the call's arrays.
     pub fn take(&self, step: Step, buffer: &mut [u8]) -> Result<Peak, Reason> {
         let argument = &self.arguments[step.region.argument];

@@ -71,6 +71,29 @@ impl Triangular {
     }
 }
 
+/// A row or a column with no padding, as level 2 takes it.
+pub struct Vector {
+    pub entries: Matrix,
+    pub is_reversed: bool,
+}
+
+impl Vector {
+    fn forward(entries: &Matrix) -> Self {
+        Self {
+            entries: entries.clone(),
+            is_reversed: false,
+        }
+    }
+
+    fn ptr<T>(&self) -> *mut T {
+        self.entries.ptr()
+    }
+
+    fn increment(&self) -> i32 {
+        if self.is_reversed { -1 } else { 1 }
+    }
+}
+
 /// A scalar in a matrix's type. Its start is also its real part in the real type.
 struct Scalar(u128);
 
@@ -267,26 +290,73 @@ impl Blas {
         }
     }
 
-    /// x = op(A) x, for a column x.
-    pub fn trmv(&self, how: Triangular, a: &Matrix, x: &Matrix) -> Result<()> {
-        let p = x.precision();
+    /// y = alpha op(A) x + beta y.
+    pub fn gemv(
+        &self,
+        alpha: Number,
+        (a, trans): (&Matrix, u8),
+        x: &Vector,
+        beta: Number,
+        y: &Vector,
+    ) -> Result<()> {
+        let (p, alpha, beta) = (a.precision(), Scalar::new(alpha, a), Scalar::new(beta, a));
         // SAFETY: see the module's note.
         unsafe {
-            call!(self.library, by p => typed!("cublas", "trmv_v2"), cublasZtrmv_v2(
-                self.handle, fill(how.uplo), operation(how.trans, p), how.diagonal(), x.m(), a.ptr(), a.ld(), x.ptr(), 1,
+            call!(self.library, by p => typed!("cublas", "gemv_v2"), cublasZgemv_v2(
+                self.handle, operation(trans, p), a.m(), a.n(), alpha.ptr(), a.ptr(), a.ld(),
+                x.ptr(), x.increment(), beta.ptr(), y.ptr(), y.increment(),
             ))
         }
     }
 
-    /// y = A x + y, for columns x and y and the Hermitian A that a lower triangle stands for.
-    pub fn hemv(&self, lower: &Matrix, x: &Matrix, y: &Matrix) -> Result<()> {
-        let one = Scalar::new(1.0, y);
+    /// y = alpha A x + beta y, for the Hermitian A that a triangle stands for.
+    pub fn symv(
+        &self,
+        alpha: Number,
+        (a, uplo): (&Matrix, u8),
+        x: &Vector,
+        beta: Number,
+        y: &Vector,
+    ) -> Result<()> {
+        let (alpha, beta) = (Scalar::new(alpha, a), Scalar::new(beta, a));
         // SAFETY: see the module's note.
         unsafe {
-            call!(self.library, by y.precision() => typed!("cublas", "symv_v2", "hemv_v2"), cublasZhemv_v2(
-                self.handle, fill(b'L'), y.m(), one.ptr(), lower.ptr(), lower.ld(), x.ptr(), 1, one.ptr(), y.ptr(), 1,
+            call!(self.library, by a.precision() => typed!("cublas", "symv_v2", "hemv_v2"), cublasZhemv_v2(
+                self.handle, fill(uplo), a.m(), alpha.ptr(), a.ptr(), a.ld(),
+                x.ptr(), x.increment(), beta.ptr(), y.ptr(), y.increment(),
             ))
         }
+    }
+
+    /// x = op(A) x, or op(A)⁻¹ x to `solve`.
+    pub fn trmv_or_trsv(&self, solve: bool, how: Triangular, a: &Matrix, x: &Vector) -> Result<()> {
+        let p = a.precision();
+        macro_rules! apply {
+            ($name:literal) => {
+                call!(self.library, by p => typed!("cublas", $name), cublasZtrmv_v2(
+                    self.handle, fill(how.uplo), operation(how.trans, p), how.diagonal(), a.m(), a.ptr(), a.ld(), x.ptr(), x.increment(),
+                ))
+            };
+        }
+        // SAFETY: see the module's note. The two have one signature.
+        unsafe {
+            if solve {
+                apply!("trsv_v2")
+            } else {
+                apply!("trmv_v2")
+            }
+        }
+    }
+
+    /// x = op(A) x, for a column x.
+    pub fn trmv(&self, how: Triangular, a: &Matrix, x: &Matrix) -> Result<()> {
+        self.trmv_or_trsv(false, how, a, &Vector::forward(x))
+    }
+
+    /// y = A x + y, for columns x and y and the Hermitian A that a lower triangle stands for.
+    pub fn hemv(&self, lower: &Matrix, x: &Matrix, y: &Matrix) -> Result<()> {
+        let [x, y] = [x, y].map(Vector::forward);
+        self.symv(Number::ONE, (lower, b'L'), &x, Number::ONE, &y)
     }
 
     /// B = alpha op(A)⁻¹ B, or B op(A)⁻¹.

@@ -10,7 +10,7 @@ mod library;
 mod search;
 mod solver;
 
-pub use blas::{Blas, Math, Triangular};
+pub use blas::{Blas, Math, Triangular, Vector};
 pub use driver::{Card, Context, Direction, Driver, Event, Rectangle, Stream};
 pub use kernels::Kernels;
 pub use search::{Installation, newest_usable};

@@ -9,5 +9,5 @@ mod staging;
 mod transfer;
 
 pub use pump::Link;
-pub use staging::{Load, Pending, Staging};
+pub use staging::{Load, Pending, Staging, arrive, finite};
 pub use transfer::Port;

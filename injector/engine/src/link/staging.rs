@@ -298,3 +298,15 @@ impl Drop for Pending {
         }
     }
 }
+
+/// Where NaN and infinity go, and which floating-point flags they raise, is the CPU library's to say.
+pub fn finite(peak: f64) -> Result<f64> {
+    require(peak.is_finite(), Reason::NotFinite).map(|()| peak)
+}
+
+/// Waits for transfers, whose numbers must all be finite.
+pub fn arrive(transfers: impl IntoIterator<Item = Pending>) -> Result<()> {
+    transfers
+        .into_iter()
+        .try_for_each(|transfer| finite(transfer.wait()?).map(drop))
+}

@@ -6,7 +6,8 @@ use gpu_offload_call::RemoteArray;
 use gpu_offload_common::Reason;
 
 use crate::fault::{Result, require};
-use crate::job::{Job, arrive};
+use crate::job::Job;
+use crate::link::arrive;
 use crate::matrix::Matrix;
 use gpu_offload_call::Part::Whole;
 
@@ -40,7 +41,7 @@ pub fn run(job: &Job) -> Result<()> {
         let unsent = inputs.iter().filter(|input| part.start < input.members);
         let blocks = unsent.map(|input| input.of(&part));
         let sending =
-            Vec::from_iter(blocks.map(|(host, device)| job.staging.upload(host, Whole, &device)));
+            Vec::from_iter(blocks.map(|(host, device)| job.operands.upload(host, Whole, &device)));
         (part, sending)
     };
     let mut storing = Vec::new();

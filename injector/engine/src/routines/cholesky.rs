@@ -10,8 +10,8 @@ use super::check::Check;
 use super::lu::right_hand_sides;
 use crate::cuda::{Step, Triangular};
 use crate::fault::{Result, require};
-use crate::job::{Job, arrive, finite};
-use crate::link::Pending;
+use crate::job::Job;
+use crate::link::{Pending, arrive, finite};
 use crate::matrix::Matrix;
 use gpu_offload_call::{Diagonal, Part};
 
@@ -120,7 +120,7 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
         let (rows, cols) = if upper { (cols, rows) } else { (rows, cols) };
         let host = host.block(rows.clone(), cols.clone());
         let stored = stored.block(rows, cols);
-        let loading = job.staging.upload(host, part, &stored);
+        let loading = job.operands.upload(host, part, &stored);
         let block = Block {
             host,
             part,
@@ -162,6 +162,7 @@ fn factor_in_halves(job: &Job, meanwhile: impl FnOnce(&Matrix) -> Result<()>) ->
     storing.push(last.leave(job)?);
 
     require_sound(job, &check, &lower, image, &diagonal)?;
+    job.operands.keep_result(host, triangle, &stored);
     meanwhile(&lower)?;
     arrive(storing)
 }

@@ -7,8 +7,8 @@ use super::polar::Svd;
 use super::qr::Qr;
 use crate::cuda::{Step, Triangular};
 use crate::fault::{Result, require};
-use crate::job::{Job, arrive};
-use crate::link::Pending;
+use crate::job::Job;
+use crate::link::{Pending, arrive};
 use crate::matrix::Matrix;
 use gpu_offload_call::Part::Whole;
 

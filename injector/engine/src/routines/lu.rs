@@ -8,7 +8,8 @@ use gpu_offload_verify::equations::Equations;
 use super::check::Check;
 use crate::cuda::Step;
 use crate::fault::{Result, require};
-use crate::job::{Job, arrive};
+use crate::job::Job;
+use crate::link::arrive;
 use crate::matrix::Matrix;
 use gpu_offload_call::Part::Whole;
 

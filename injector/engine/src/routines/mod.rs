@@ -10,6 +10,7 @@ mod geev;
 mod hessenberg;
 mod indefinite;
 mod least_squares;
+mod level2;
 mod level3;
 mod linpack;
 mod lu;
@@ -36,6 +37,7 @@ pub fn run(job: &Job) -> Result<()> {
     require(!job.shape.is_too_large(), Reason::TooLarge)?;
     match job.shape.routine.family {
         Gemm | Gemmt | Symm | Hemm | Syrk | Herk | Syr2k | Her2k | Trmm | Trsm => level3::run(job),
+        Gemv | Symv | Trmv | Trsv => level2::run(job),
         GemmBatch | GemmBatchStrided => batch::run(job),
         Gesv | Getrf => lu::factor(job),
         Getrs => lu::solve(job),

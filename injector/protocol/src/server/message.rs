@@ -7,6 +7,8 @@ use gpu_offload_common::verdict::Kernel;
 use gpu_offload_common::{Problem, Reason};
 use serde::{Deserialize, Serialize};
 
+use super::{Keeping, Kept};
+
 /// What a client asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -16,7 +18,7 @@ pub enum Request {
     /// programs that load the GPU for longer than that.
     Prepare(Option<Duration>),
     /// To make a call on that GPU.
-    Offload(Header, Options),
+    Offload(Header, Options, Keeping),
     /// To leave if it holds a GPU that admits only one process, which the client is about to use.
     Vacate,
 }
@@ -41,6 +43,8 @@ pub struct Options {
 pub enum Reply {
     /// It has been done.
     Done,
+    /// The call has been made.
+    Made(Kept),
     /// The channel has this GPU.
     Ready(Description),
     /// It has not been done.

@@ -28,6 +28,7 @@ pub fn of(input: &Call, result: &Call) -> f64 {
     let family = shape.routine.family;
     match (family.row().group, family) {
         (_, Trsm) => test.triangular_solve(),
+        (_, Trsv) => test.vector_solve(),
         (_, Sytrf | Hetrf | Sysv | Hesv | Sytrs | Hetrs) => test.indefinite(),
         (_, Pstrf) => test.pivoted_cholesky(),
         (_, Trsyl) => test.sylvester(),
@@ -109,6 +110,25 @@ impl Test<'_> {
             },
             &scaled.into(),
         );
+    }
+
+    fn vector_solve(&mut self) {
+        let a = self.triangular(self.given("a")).op(self.flag("trans"));
+        let (is_reversed, is_conjugate) = (self.input.int("incx") < 0, self.input.is_conjugate());
+        let column = |row: Matrix| {
+            Operator::from(Matrix::new(row.cols, 1, move |index, _| {
+                let entry = row.at(
+                    0,
+                    if is_reversed {
+                        row.cols - 1 - index
+                    } else {
+                        index
+                    },
+                );
+                if is_conjugate { entry.conj() } else { entry }
+            }))
+        };
+        self.equal(&(&a * &column(self.got("x"))), &column(self.given("x")));
     }
 
     fn solver(&mut self) {

@@ -169,6 +169,7 @@ fn row(summary: &mut Summary, places: &[usize], event: CallEvent) -> Option<Call
         process: process as u32,
         tid: event.tid,
         depth: event.depth,
+        repeats: event.repeats,
         library: library as u32,
         cut: if event.cut { Cut::End } else { Cut::None },
         ..Call::new(shape, event.start_unix_ns, event.duration_ns)

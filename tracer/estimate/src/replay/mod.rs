@@ -105,6 +105,13 @@ impl<'a> Replay<'a> {
                 let fate = offer.as_ref().map(|offer| {
                     let mut fate = Fate::Cpu(Reason::SmallGain);
                     for &i in &takers[usize::from(offer.refusals)] {
+                        let unkept;
+                        let offer = if scenarios[i].keeps {
+                            offer
+                        } else {
+                            unkept = offer.unkept();
+                            &unkept
+                        };
                         let arrival = Arrival {
                             call: &offer.call,
                             traced_s: call.start_s,
@@ -123,7 +130,10 @@ impl<'a> Replay<'a> {
                         }
                         if i == 0 {
                             fate = match route {
-                                Route::Gpu => Fate::Gpu(offer.gpu_s),
+                                Route::Gpu => Fate::Gpu {
+                                    seconds: offer.gpu_s,
+                                    spared_bytes: offer.call.calls * offer.kept_bytes,
+                                },
                                 Route::Cpu(reason) => Fate::Cpu(reason),
                             };
                         }

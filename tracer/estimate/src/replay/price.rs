@@ -1,11 +1,11 @@
 //! What a row would cost on a GPU, which is the same in every scenario.
 
-use gpu_offload_common::policy::{Candidate, Level};
+use gpu_offload_common::policy::{Candidate, Level, Reuse};
 use gpu_offload_common::profile::Model;
 use gpu_offload_format::Cut;
 
 use super::scenario::Fate;
-use crate::workload::{BLOCK, Call, Workload};
+use crate::workload::{BLOCK, Call, Kind, Workload};
 
 /// By kind. The shim cannot know which of several like calls will be slow, so all go by their mean.
 pub(super) struct Prices(Vec<Result<Offer, Fate>>);
@@ -18,8 +18,39 @@ pub(super) struct Offer {
     pub refusals: u8,
     /// The row's time on the GPU.
     pub gpu_s: f64,
+    /// How much of a call's operands is there already.
+    pub kept_bytes: f64,
+    /// What one of its calls would take there if no operand were kept.
+    unkept_s: f64,
     /// Whether the trace ended before the call did.
     is_unfinished: bool,
+}
+
+impl Offer {
+    /// The same, if it turns out that its operands cannot be kept.
+    #[inline]
+    pub fn unkept(mut self) -> Self {
+        if self.call.class.is_resident {
+            self.gpu_s = self.call.calls * self.unkept_s;
+            (self.call.gpu_s, self.call.upload_s) = (self.unkept_s, 0.0);
+        }
+        self
+    }
+}
+
+/// An operand is on the GPU if the call before, taken to be like this one, had it sent.
+fn reuse(call: Candidate, model: &Model, kind: &Kind) -> [Reuse; 2] {
+    let earlier = kind.repeats.map(|it| Reuse {
+        repeats: it.saturating_sub(1).into(),
+        is_kept: false,
+    });
+    let was_sent = call
+        .reusing(model, &kind.shape, earlier)
+        .repays_upload(Level::default());
+    kind.repeats.map(|it| Reuse {
+        repeats: it.into(),
+        is_kept: was_sent && it > 1,
+    })
 }
 
 impl Prices {
@@ -36,11 +67,17 @@ impl Prices {
                 mean_s
             };
             call.evidence.cpu_overlap = Some(overlap);
+            let unkept_s = call.gpu_s;
+            let reuse = reuse(call, model, kind);
+            let call = call.reusing(model, &kind.shape, reuse);
             let refuses = |level: Level| u8::from(!level.accepts(call.cpu_s, call.gpu_s));
             Ok(Offer {
                 call,
                 refusals: Level::all().map(refuses).sum(),
                 gpu_s: call.gpu_s,
+                kept_bytes: (kind.shape)
+                    .operand_bytes(reuse.map(|it| it.is_kept && call.class.is_resident)),
+                unkept_s,
                 is_unfinished,
             })
         });
@@ -68,7 +105,10 @@ impl Prices {
         if offer.is_unfinished {
             calls = calls.min(f64::from(row.seconds) / offer.call.profile.cpu_s);
         }
-        (offer.call.calls, offer.gpu_s) = (calls.max(1.0), calls * offer.call.gpu_s);
+        (offer.call.calls, offer.gpu_s) = (
+            calls.max(1.0),
+            calls * offer.call.gpu_s + offer.call.upload_s,
+        );
         Ok(offer)
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Scenario {
     pub gpu_factor: f64,
     /// Whether a GPU that is started ahead gets ready while the program does other things.
     pub startup_overlaps: bool,
+    /// Whether operands that seem to repeat do, and can be kept.
+    pub keeps: bool,
 }
 
 impl Scenario {
@@ -22,6 +24,7 @@ impl Scenario {
             level,
             gpu_factor: 1.0,
             startup_overlaps: true,
+            keeps: true,
         }
     }
 
@@ -39,8 +42,12 @@ impl Scenario {
 /// What becomes of a row.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fate {
-    /// It runs on the GPU, in this many seconds.
-    Gpu(f64),
+    /// It runs on the GPU.
+    Gpu {
+        seconds: f64,
+        /// What it need not send, since the GPU has kept it.
+        spared_bytes: f64,
+    },
     Cpu(Reason),
     /// The shim would not see it, or its size is unknown.
     Unrouted,

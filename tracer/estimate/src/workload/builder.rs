@@ -165,6 +165,7 @@ impl Builder {
         });
         self.unnumbered.push(Kind {
             shape,
+            repeats: row.repeats,
             reach: row.reach,
             cut: row.cut,
         });

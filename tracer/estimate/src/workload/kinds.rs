@@ -49,8 +49,18 @@ impl Kinds {
 
 /// Whole words hash and compare several times as fast as the fields do.
 #[inline]
-fn key(Kind { shape, reach, cut }: &Kind, bits: u32) -> Key {
-    let what = (shape.routine.index() as u64) << 16 | (*reach as u64) << 8 | *cut as u64;
+fn key(
+    Kind {
+        shape,
+        repeats,
+        reach,
+        cut,
+    }: &Kind,
+    bits: u32,
+) -> Key {
+    let repeats = u64::from(repeats[0] << 4 | repeats[1]);
+    let what =
+        (shape.routine.index() as u64) << 16 | repeats << 8 | (*reach as u64) << 4 | *cut as u64;
     let flags = u64::from(u32::from_le_bytes(shape.flags));
     let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|size| round(size, bits));
     (m, n, k, batch, what << 32 | flags)

@@ -66,6 +66,8 @@ impl Call {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kind {
     pub shape: Shape,
+    /// Of its operands.
+    pub repeats: [u8; 2],
     pub reach: Reach,
     pub cut: Cut,
 }

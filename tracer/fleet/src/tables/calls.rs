@@ -43,6 +43,8 @@ impl Row for CallRow<'_> {
             ("n", Int(|r| r.call.shape.n)),
             ("k", Int(|r| r.call.shape.k)),
             ("batch", Int(|r| r.call.shape.batch)),
+            ("a_repeats", Int(|r| r.call.repeats[0].into())),
+            ("b_repeats", Int(|r| r.call.repeats[1].into())),
             ("depth", Int(|r| r.call.depth.into())),
             ("flags", Text(|r| str::from_utf8(r.call.shape.letters()).unwrap_or_default())),
             ("library", Text(|r| &r.summary.libraries[r.call.library as usize].path)),

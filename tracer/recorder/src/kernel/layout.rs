@@ -1,13 +1,17 @@
 //! The routine table in the form that the kernel program reads, and its answers in the table's.
 
+use gpu_offload_common::policy::Reuse;
 use gpu_offload_common::symbol::Form;
 use gpu_offload_common::table::Kind;
 use gpu_offload_common::{Routine, Shape};
-use gpu_offload_ebpf::{Key, Layout, MAX_LAYOUTS, layout_of};
+use gpu_offload_ebpf::{Key, LEAST_KEPT_BYTES, Layout, MAX_LAYOUTS, MOST_REPEATS, layout_of};
 
 /// The most bytes that the operands of a call can take: all of a process's address space.
 const MAX_FOOTPRINT: f64 = (1_u64 << 47) as f64;
 
+const _: () = assert!(
+    LEAST_KEPT_BYTES == Shape::LEAST_KEPT_BYTES as u64 && MOST_REPEATS == Reuse::MOST_TRACED as u32
+);
 const _: () = assert!(Routine::INDEXES * 4 <= MAX_LAYOUTS as usize);
 
 /// A routine with a calling convention.
@@ -52,6 +56,10 @@ impl Convention {
                 Kind::Size(size) => Some(Layout::SIZES + size as usize),
                 Kind::Groups => Some(Layout::GROUPS),
                 Kind::WorkLen => work.next(),
+                _ if self.routine.operand(arg.name).is_some() => Shape::OPERANDS
+                    .iter()
+                    .position(|&it| it == arg.name)
+                    .map(|it| Layout::OPERANDS + it),
                 _ => None,
             };
             if let Some(index) = index {
@@ -65,7 +73,29 @@ impl Convention {
             places,
             by_address,
             wide: self.wide.into(),
+            extents: Shape::OPERANDS.map(|name| self.extents(name)),
+            entry_bytes: self.routine.precision.bytes() as u16,
         }
+    }
+
+    /// Which sizes an operand's rows and columns are. Where `side` chooses between two, it is the lesser.
+    fn extents(self, name: &str) -> [u8; 2] {
+        let left = Shape {
+            m: 0,
+            n: 1,
+            k: 2,
+            ..Shape::typical(self.routine, false, 1)
+        };
+        let mut right = left;
+        if self.routine.position("side") == Some(0) {
+            right.flags[0] = b'R';
+        }
+        self.routine.operand(name).map_or([0; 2], |array| {
+            [array.rows, array.cols].map(|extent| match extent(&left) == extent(&right) {
+                true => extent(&left) as u8,
+                false => Layout::LESSER,
+            })
+        })
     }
 
     /// The shape of a call, unless it is one that no library would carry out.
@@ -107,16 +137,37 @@ mod tests {
         const X: u8 = Layout::ABSENT;
         assert_eq!(
             convention("dgemm", false).layout().places,
-            [0, 1, X, X, 2, 3, 4, X, X, X, X, X]
+            [0, 1, X, X, 2, 3, 4, X, X, X, X, X, 6, 8]
         );
         assert_eq!(
             convention("dtrsm", true).layout().places,
-            [1, 2, 3, 4, 5, 6, X, X, X, X, X, X]
+            [1, 2, 3, 4, 5, 6, X, X, X, X, X, X, 7, X]
         );
         assert_eq!(
             convention("zheevd", false).layout().places,
-            [0, 1, X, X, X, 2, X, X, 7, 9, 11, X]
+            [0, 1, X, X, X, 2, X, X, 7, 9, 11, X, X, X]
         );
+    }
+
+    #[test]
+    fn an_operand_has_at_least_the_entries_of_its_extents() {
+        for (routine, flags) in
+            Routine::all().flat_map(|it| [b"LL", b"RT", b"TN"].map(|flags| (it, flags)))
+        {
+            let shape = Shape::new(routine, flags, 30, 20, 7);
+            let extents = convention(&routine.to_string(), false).layout().extents;
+            for (name, extents) in Shape::OPERANDS.into_iter().zip(extents) {
+                let entries: u64 = extents
+                    .iter()
+                    .map(|&it| [30, 20, 7, 20][usize::from(it)])
+                    .product();
+                let array = routine.operand(name);
+                assert!(
+                    array.is_none_or(|it| entries <= (it.rows)(&shape) * (it.cols)(&shape)),
+                    "{shape:?}"
+                );
+            }
+        }
     }
 
     #[test]

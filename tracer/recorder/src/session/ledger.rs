@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
+use gpu_offload_common::policy::Reuse;
 use gpu_offload_common::{Routine, Shape};
 use gpu_offload_ebpf::{Event, Key, Tally};
 use gpu_offload_format::{Call, Cut, Library, Reach, Writer};
@@ -177,6 +178,9 @@ impl Ledger {
                 .space
                 .reach(key, &attachment.mapped, convention, depth),
             cut,
+            repeats: key
+                .repeats
+                .map(|it| it.min(Reuse::MOST_TRACED.into()) as u8),
             weight: 1.0 + tally.extra_ns as f64 / tally.total_ns.max(1) as f64,
             error_ns: ((tally.variance as f64).sqrt() * 1000.0) as u64,
             ..Call::new(

@@ -130,9 +130,9 @@ pub fn run(job: &Job) -> Result<()> {
     } else {
         job.prepare_output(result, product.result_part())?;
     }
-    let mut kept = None;
+    let mut last = None;
     for tile in tiles {
-        kept = Some(tile.compute_resident(job, kept)?);
+        last = Some(tile.compute(job, last)?);
     }
     Ok(())
 }
@@ -146,11 +146,12 @@ impl Product {
         require(tiles.len() < MOST_TILES, Reason::OutOfMemory)?;
         let arrays = self.arrays();
         let sides = || arrays.iter().flat_map(|array| [array.rows(), array.cols()]);
+        let is_absent = |array: &&RemoteArray| !job.operands.has_copy_of(**array);
         if sides().all(|side| side < i32::MAX as usize)
             && job
                 .gpu
                 .pool
-                .has_room_for(arrays.iter().map(|array| array.bytes()))?
+                .has_room_for(arrays.iter().filter(is_absent).map(|array| array.bytes()))?
         {
             tiles.push(*self);
             return Ok(());

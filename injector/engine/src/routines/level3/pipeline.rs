@@ -7,8 +7,8 @@ use gpu_offload_call::{Number, RemoteArray};
 
 use super::{Cut, Kind, Product, symmetric_part};
 use crate::fault::Result;
-use crate::job::{Job, arrive};
-use crate::link::Pending;
+use crate::job::Job;
+use crate::link::{Pending, arrive};
 use crate::matrix::Matrix;
 use gpu_offload_call::{Diagonal, Part};
 
@@ -16,6 +16,8 @@ use gpu_offload_call::{Diagonal, Part};
 struct Staged {
     host: RemoteArray,
     device: Matrix,
+    /// Whether it is there already, and so must not be written.
+    is_present: bool,
 }
 
 impl Staged {
@@ -23,7 +25,20 @@ impl Staged {
         Ok(Self {
             host,
             device: job.matrix(host.rows(), host.cols())?,
+            is_present: false,
         })
+    }
+
+    /// The same for an operand, which the GPU may have kept.
+    fn operand(job: &Job, host: RemoteArray, part: Part) -> Result<Self> {
+        match job.operands.resident(host, part)? {
+            Some(device) => Ok(Self {
+                host,
+                device,
+                is_present: true,
+            }),
+            None => Self::new(job, host),
+        }
     }
 
     fn cut(&self, cut: &Cut) -> Self {
@@ -31,17 +46,18 @@ impl Staged {
         Self {
             host: cut.of(self.host),
             device: self.device.block(rows, cols),
+            is_present: self.is_present,
         }
     }
 
-    fn send(&self, job: &Job, part: Part) -> Pending {
-        job.staging.upload(self.host, part, &self.device)
+    fn send(&self, job: &Job, part: Part) -> Option<Pending> {
+        (!self.is_present).then(|| job.operands.upload(self.host, part, &self.device))
     }
 }
 
 /// The first operand of the tile before, which stays on the device in case the next shares it. No
 /// tile writes to its own operands, so it is still current.
-pub(super) struct Kept(Staged, Part);
+pub(super) struct LastOperand(Staged, Part);
 
 /// Some columns of the operand that all panels share, or else the whole of it.
 type Slice = Option<Range<usize>>;
@@ -78,20 +94,31 @@ impl Product {
         }
     }
 
-    pub(super) fn compute_resident(&self, job: &Job, kept: Option<Kept>) -> Result<Kept> {
-        let (hosts, part) = (self.arrays(), self.first_part());
-        let kept = kept.filter(|Kept(first, held)| (first.host, *held) == (hosts[0], part));
-        let present = kept.is_some();
-        let mut arrays: Vec<_> = kept.into_iter().map(|Kept(first, _)| first).collect();
-        for &host in &hosts[arrays.len()..] {
-            arrays.push(Staged::new(job, host)?);
+    pub(super) fn compute(&self, job: &Job, last: Option<LastOperand>) -> Result<LastOperand> {
+        let (hosts, parts) = (self.arrays(), [self.first_part(), Part::Whole]);
+        let last = last.filter(|LastOperand(it, part)| (it.host, *part) == (hosts[0], parts[0]));
+        let mut arrays = Vec::from_iter(last.map(|LastOperand(first, _)| first));
+        for index in arrays.len()..hosts.len() - 1 {
+            arrays.push(Staged::operand(job, hosts[index], parts[index])?);
         }
-        self.compute_staged(job, &arrays, present)?;
-        Ok(Kept(arrays.swap_remove(0), part))
+        arrays.push(Staged::new(job, self.c)?);
+        self.compute_staged(job, &arrays)?;
+        if let Some(c) = arrays.pop() {
+            job.operands
+                .keep_result(c.host, self.result_part(), &c.device);
+        }
+        for (operand, part) in arrays
+            .iter_mut()
+            .zip(parts)
+            .filter(|(it, _)| !it.is_present)
+        {
+            job.operands.keep_input(operand.host, part, &operand.device);
+            operand.is_present = true;
+        }
+        Ok(LastOperand(arrays.swap_remove(0), parts[0]))
     }
 
-    /// `present` says that the first array is on the device already.
-    fn compute_staged(&self, job: &Job, arrays: &[Staged], present: bool) -> Result<()> {
+    fn compute_staged(&self, job: &Job, arrays: &[Staged]) -> Result<()> {
         let (blas, Self { alpha, beta, .. }) = (&job.gpu.blas, *self);
         // With two arrays, `second` is the first operand again.
         let (first, second, c) = (
@@ -103,15 +130,14 @@ impl Product {
         // With two arrays, a product needs all of the first for every panel.
         let sent_once = arrays.len() == 2;
         let send_first = || match self.kind {
-            _ if present => Vec::new(),
             Kind::General { .. } if !sent_once => self
                 .panels(a.cols(), first.host.bytes())
-                .map(|cols| {
+                .filter_map(|cols| {
                     let slice = first.cut(&Cut::Cols(cols.clone()));
-                    (Some(cols), slice.send(job, Part::Whole))
+                    Some((Some(cols), slice.send(job, Part::Whole)?))
                 })
                 .collect(),
-            _ => vec![(None, first.send(job, self.first_part()))],
+            _ => Vec::from_iter(first.send(job, self.first_part()).map(|it| (None, it))),
         };
         match self.kind {
             Kind::General { a: left, b: right } => {
@@ -147,8 +173,12 @@ impl Product {
             } => {
                 let part = self.result_part();
                 let mut sending: Vec<_> = send_first().into_iter().map(|(_, it)| it).collect();
-                sending.extend((!sent_once).then(|| second.send(job, Part::Whole)));
-                sending.extend((beta != Number::ZERO).then(|| c.send(job, part)));
+                sending.extend(
+                    (!sent_once)
+                        .then(|| second.send(job, Part::Whole))
+                        .flatten(),
+                );
+                sending.extend((beta != Number::ZERO).then(|| c.send(job, part)).flatten());
                 arrive(sending)?;
                 job.multiply_into_triangle(
                     uplo,
@@ -204,7 +234,7 @@ impl Product {
             } => {
                 // The result is a triangle, so these panels run along k and add up.
                 let part = self.result_part();
-                let old = (beta != Number::ZERO).then(|| c.send(job, part));
+                let old = (beta != Number::ZERO).then(|| c.send(job, part)).flatten();
                 let cuts = self
                     .panels(left.cols(), first.host.bytes())
                     .map(|range| Cut::Cols(range).before(left.trans));
@@ -212,7 +242,7 @@ impl Product {
                     let (a, b) = (first.cut(&cut), right.map(|_| second.cut(&cut)));
                     let sending: Vec<_> = std::iter::once(&a)
                         .chain(&b)
-                        .map(|panel| panel.send(job, Part::Whole))
+                        .filter_map(|panel| panel.send(job, Part::Whole))
                         .collect();
                     (a.device, b.map(|b| b.device), sending)
                 });
@@ -265,7 +295,7 @@ impl Product {
             let sending: Vec<_> = operand(&cut)
                 .into_iter()
                 .chain(old)
-                .map(|panel| panel.send(job, Part::Whole))
+                .filter_map(|panel| panel.send(job, Part::Whole))
                 .collect();
             (cut, sending)
         });

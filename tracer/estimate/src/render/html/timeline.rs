@@ -90,7 +90,7 @@ pub(super) fn timeline(estimate: &Estimate, workload: &Workload, profile: &Profi
         lane.add(
             slice(call.start_s),
             slice(call.end_s()),
-            !matches!(fate, Fate::Gpu(_)),
+            !matches!(fate, Fate::Gpu { .. }),
         );
     });
 
