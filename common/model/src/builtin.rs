@@ -34,7 +34,10 @@ impl Profile {
             return Some(sheet.derive(Self::built_in(BASE.name)?));
         }
         let (_, json) = MEASURED.iter().find(|(known, _)| *known == name)?;
-        Some(parse(json))
+        Some(Self {
+            resident_bytes_per_s: Some(BASE.resident_bytes_per_s()),
+            ..parse(json)
+        })
     }
 
     /// The built-in profile of a model as `nvidia-smi` names it, such as `NVIDIA H100 80GB HBM3`.

@@ -70,10 +70,14 @@ impl DataSheet {
                 ..base.machine
             },
             link_bytes_per_s: link,
-            resident_bytes_per_s: (base.resident_bytes_per_s)
-                .map(|it| it * self.memory_gb_per_s / BASE.memory_gb_per_s),
+            resident_bytes_per_s: Some(self.resident_bytes_per_s()),
             ..base
         }
+    }
+
+    /// `gemv` is taken to reach nine tenths of the memory's bandwidth.
+    pub fn resident_bytes_per_s(&self) -> f64 {
+        0.9e9 * self.memory_gb_per_s
     }
 
     fn scale(&self, shape: &Shape, base_s: f64, base_link: f64, link: f64) -> f64 {

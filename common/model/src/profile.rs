@@ -26,7 +26,7 @@ pub struct Profile {
     pub exit_s: f64,
     /// The speed of copies between ordinary memory and the GPU.
     pub link_bytes_per_s: f64,
-    /// The speed at which the GPU multiplies a vector by a matrix that it has kept, if that was measured.
+    /// The speed at which the GPU multiplies a vector by a matrix that it has kept, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resident_bytes_per_s: Option<f64>,
     /// A curve for each routine, and another where it computes vectors.

@@ -1,6 +1,7 @@
 //! What the policy is told of a call, and what it answers.
 
 use gpu_offload_model::{Model, Prediction, Reason};
+use gpu_offload_routines::table::MAX_FLAGS;
 use gpu_offload_routines::{Routine, Shape};
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,7 @@ pub struct Candidate {
     pub calls: f64,
     /// The calls that it is like.
     pub class: SizeClass,
+    pub(crate) flags: [u8; MAX_FLAGS],
     pub(crate) curve: usize,
 }
 
@@ -108,6 +110,7 @@ impl Candidate {
                 evidence: Evidence::default(),
                 calls: 1.0,
                 class: SizeClass::of(shape),
+                flags: shape.flags,
                 curve: Model::curve_index(shape),
             })
         }

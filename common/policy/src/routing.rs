@@ -1,8 +1,13 @@
 //! The route of one call.
 
-use gpu_offload_model::{Model, Reason};
+use std::collections::HashSet;
 
-use crate::call::{Candidate, Conditions, Contention, Decision, Readiness, Route, Sample, Side};
+use gpu_offload_model::{Model, Reason};
+use gpu_offload_routines::table::MAX_FLAGS;
+
+use crate::call::{
+    Candidate, Conditions, Contention, Decision, Readiness, Route, Sample, Side, SizeClass,
+};
 use crate::history::History;
 use crate::level::Level;
 
@@ -36,6 +41,8 @@ pub struct State {
     possible_s: f64,
     /// By [`Model::curve_index`].
     kernels: Vec<Kernels>,
+    /// The kinds of call that the GPU has made. cuBLAS loads other kernels for other sizes and options.
+    loaded: HashSet<(SizeClass, [u8; MAX_FLAGS])>,
     history: History,
 }
 
@@ -44,7 +51,6 @@ pub struct State {
 struct Kernels {
     possible_s: f64,
     is_requested: bool,
-    is_loaded: bool,
 }
 
 impl State {
@@ -57,6 +63,7 @@ impl State {
             is_threaded: is_threaded && model.is_threaded(),
             possible_s: 0.0,
             kernels: vec![Kernels::default(); Model::CURVES],
+            loaded: HashSet::new(),
             history: History::default(),
         }
     }
@@ -85,7 +92,7 @@ pub fn decide(state: &State, call: &Candidate, now: &Conditions) -> Decision {
     if state.mode == Mode::Learning {
         if now.is_loading {
             decision.loading_s = f64::INFINITY;
-        } else if !kernels.is_loaded {
+        } else if !state.loaded.contains(&(call.class, call.flags)) {
             decision.loading_s = LOADING * call.profile.first_call_s + state.startup_s.max(2.0);
         }
         decision.loading_s += LOADING * call.upload_s;
@@ -172,11 +179,17 @@ pub fn observe(state: &mut State, call: &Candidate, decision: &Decision, event: 
             kernels.possible_s += saving_s;
             kernels.is_requested |= decision.route == Route::Gpu;
             if state.mode == Mode::Learning {
-                state.history.note_route(call, decision, kernels.is_loaded);
+                state.history.note_route(
+                    call,
+                    decision,
+                    state.loaded.contains(&(call.class, call.flags)),
+                );
             }
         }
         Event::Finished(sample) => {
-            kernels.is_loaded |= sample.side == Side::Gpu;
+            if sample.side == Side::Gpu {
+                state.loaded.insert((call.class, call.flags));
+            }
             state
                 .history
                 .note_sample(call, decision, sample, state.level);

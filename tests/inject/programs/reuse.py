@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy.linalg as sl
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 ORDER, CALLS = 1000, 20
 rng = np.random.default_rng(0)
@@ -84,7 +84,7 @@ def solves(factor=sl.lu_factor, solve=sl.lu_solve):
 
 
 def cholesky_solves():
-    solves(sl.cho_factor, sl.cho_solve)
+    solves(lambda a: lapack.dpotrf(a, clean=False)[0], lambda u, b, **_: lapack.dpotrs(u, b)[0])
 
 
 def chain():

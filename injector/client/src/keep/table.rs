@@ -1,7 +1,6 @@
 //! A process's watched matrices. Several can lie in the same pages, as threads' slices of one array do.
 
 use std::ops::Range;
-use std::time::Instant;
 
 use gpu_offload_protocol::server::{KEPT_FOR, Key};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -53,13 +52,10 @@ impl Table {
         }
         // Only a call with all of it can have what has changed sent again.
         let stale_share = watched.stale_share(&pages);
-        (is_whole || stale_share == 0.0).then(|| {
-            watched.used = Instant::now();
-            Found {
-                key,
-                is_current: stale_share <= 0.5,
-                needs_protecting: is_whole && watched.needs_protecting(&runs),
-            }
+        (is_whole || stale_share == 0.0).then(|| Found {
+            key,
+            is_current: stale_share <= 0.5,
+            needs_protecting: is_whole && watched.needs_protecting(&runs),
         })
     }
 

@@ -19,6 +19,7 @@ pub struct Watched {
     pub kind: Kind,
     /// The pages that are protected. Any others count as changed at every call.
     pub pages: Range<usize>,
+    /// When the server last used it. Calls that stay on the CPU do not keep it there.
     pub used: Instant,
     versions: Vec<u32>,
     /// Those that the server is believed to have. Only routing goes by that.
@@ -119,7 +120,7 @@ impl Watched {
         let spared = operand.view.bytes() as f64 * (1.0 - self.stale_share(&operand.pages()));
         // Old merit must not excuse many rewrites.
         self.credit = (self.credit + spared as usize).min(2 * WRITE_COST * self.pages.len());
-        self.has_served |= spared > 0.0;
+        (self.has_served, self.used) = (self.has_served || spared > 0.0, Instant::now());
         if operand.view == self.operand.view {
             self.sent = Some(tag.versions);
         }

@@ -77,13 +77,14 @@ impl Staging {
     /// Chooses threads, slots and the size of pieces for a call that moves `bytes`.
     pub(crate) fn plan_for(&mut self, bytes: f64, load: Load) -> Result<()> {
         /// Each piece costs the link a fixed delay, and the link idles while the first is packed. So
-        /// the best size grows with the root of what one thread copies.
+        /// the best size grows with the root of what one thread copies, and of the calls that fill that gap.
         const DELAY_IN_BYTES: f64 = 1.7e5;
         const SMALLEST: usize = 256 << 10;
         let threads = (load.cores / load.calls)
             .min(load.own_cores)
             .clamp(1, MOST_THREADS);
-        self.piece_bytes = ((bytes / threads as f64 * DELAY_IN_BYTES).sqrt() as usize)
+        self.piece_bytes = ((bytes / threads as f64 * DELAY_IN_BYTES * load.calls as f64).sqrt()
+            as usize)
             .clamp(SMALLEST, BUFFER_BYTES);
         let threads = threads
             .min((bytes / self.piece_bytes as f64) as usize)
