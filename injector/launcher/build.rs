@@ -11,12 +11,13 @@ const PACKAGES: [&str; 2] = ["gpu-offload-shim", "gpu-offload-server"];
 const FILES: [&str; 2] = ["libgpu_offload_shim.so", "gpu-offload-server"];
 
 /// What the two are built from, relative to the workspace.
-const SOURCES: [&str; 12] = [
+const SOURCES: [&str; 13] = [
     "Cargo.lock",
     "Cargo.toml",
     "common",
     "injector/call",
     "injector/client",
+    "injector/cuda",
     "injector/engine",
     "injector/kernels",
     "injector/nvml",

@@ -22,7 +22,7 @@ pub fn build(project: &Project, need: Need) -> Result<()> {
 /// Builds the binaries with the tools that are there.
 pub fn release(project: &Project) -> Result<()> {
     // The launcher's build script compiles these, in a profile of their own.
-    let guests = ["shim", "server", "engine", "verify"];
+    let guests = ["shim", "server", "engine", "cuda", "verify"];
     let messages = glibc::cargo(project, "build")
         .args(["--release", "--workspace", "--exclude=xtask"])
         .args(guests.map(|name| format!("--exclude=gpu-offload-{name}")))

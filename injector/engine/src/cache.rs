@@ -7,12 +7,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use gpu_offload_call::Part;
+use gpu_offload_cuda::{Matrix, Result, Stock, lock};
 use gpu_offload_protocol::server::{BANDS, KEPT_FOR, Key, Tag};
-
-use crate::fault::Result;
-use crate::lock;
-use crate::matrix::Matrix;
-use crate::memory::Stock;
 
 /// How often it looks whether other programs have filled the card.
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -7,20 +7,20 @@ use std::sync::{Arc, Mutex};
 
 use gpu_offload_call::RemoteCall;
 use gpu_offload_common::{Problem, Reason, Shape};
+pub use gpu_offload_cuda::Card;
+use gpu_offload_cuda::{
+    Context, Driver, Fault, Installation, Kernels, Result, Stock, lock, newest_usable, require,
+};
 use gpu_offload_protocol::server::{Description, Keeping, Kept, Options};
 
 use crate::cache::Cache;
-pub use crate::cuda::Card;
-use crate::cuda::{Context, Driver, Installation, Kernels, newest_usable};
-use crate::fault::{Fault, Result, require};
 use crate::job::Job;
 pub use crate::link::Load;
 use crate::link::{Link, Port, Staging};
-use crate::memory::Stock;
 use crate::operands::Operands;
 use crate::precision::Exactness;
+use crate::routines;
 use crate::worker::Worker;
-use crate::{lock, routines};
 
 /// The driver, and the GPUs that it shows. None of them has been touched.
 pub struct Cuda {
@@ -43,29 +43,6 @@ pub struct Device {
     workers: Mutex<Vec<Worker>>,
     exactness: Exactness,
     is_broken: AtomicBool,
-}
-
-impl From<Fault> for Problem {
-    fn from(fault: Fault) -> Self {
-        const NO_DEVICE: u32 = 100;
-        const INVALID_DEVICE: u32 = 101;
-        let cause = format!("the GPU could not be started: {fault}");
-        match fault {
-            Fault::Missing(_) => Self::new(cause, "install an NVIDIA driver for CUDA 12 or later"),
-            Fault::Status(_, NO_DEVICE | INVALID_DEVICE) => Self::new(
-                "CUDA shows no such GPU",
-                "check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
-            ),
-            Fault::Declined(_) => Self::new(
-                cause,
-                "wait for the GPU's other users, whom `nvidia-smi` lists",
-            ),
-            Fault::Status(..) => Self::new(
-                cause,
-                "check that `nvidia-smi` works and that the GPU is not held exclusively",
-            ),
-        }
-    }
 }
 
 impl Cuda {

@@ -4,10 +4,7 @@ use std::thread;
 
 use gpu_offload_call::{Mapping, View};
 use gpu_offload_common::Reason;
-
-use crate::cuda::{Direction, Stream};
-use crate::fault::Result;
-use crate::matrix::Matrix;
+use gpu_offload_cuda::{Direction, Matrix, Result, Stream};
 
 pub struct HostMatrix {
     /// It must not outlive this.

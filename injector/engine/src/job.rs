@@ -5,15 +5,13 @@ use std::cell::RefCell;
 use gpu_offload_call::{Diagonal, Number, NumberType, Part, RemoteArray, RemoteCall};
 use gpu_offload_common::table::Element;
 use gpu_offload_common::{Precision, Reason, Shape};
+use gpu_offload_cuda::{Direction, Matrix, Result, Step, require};
 use gpu_offload_kernels::copy::CopyPart;
 use gpu_offload_kernels::{Kernel, Named};
 use gpu_offload_protocol::server::Task;
 
-use crate::cuda::{Direction, Step};
-use crate::fault::{Result, require};
 use crate::host_matrix::HostMatrix;
 use crate::link::{Pending, Staging, arrive, finite};
-use crate::matrix::Matrix;
 use crate::operands::Operands;
 use crate::worker::Worker;
 

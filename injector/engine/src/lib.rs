@@ -5,25 +5,15 @@
 //! the cache or else over the link, which moves all jobs' matrices.
 
 mod cache;
-mod cuda;
 mod device;
-mod fault;
 mod host_matrix;
 mod job;
 mod link;
-mod matrix;
-mod memory;
 mod operands;
 mod precision;
 mod routines;
 mod worker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use device::{Card, Cuda, Device, Load};
+pub use gpu_offload_cuda::lock;
 pub use link::{Port, Staging};
-
-/// Locks a mutex whose contents are sound even after a panic.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -6,12 +6,11 @@ use std::ops::Range;
 use gpu_offload_call::{Diagonal, NumberType, Part, RemoteArray, RemoteCall};
 use gpu_offload_common::Reason;
 use gpu_offload_common::table::{Access, Kind};
+use gpu_offload_cuda::{Matrix, Result, require};
 use gpu_offload_protocol::server::{Keeping, Kept, Tag, columns_of};
 
 use crate::cache::{Cache, Resident};
-use crate::fault::{Result, require};
 use crate::link::{Pending, Staging, arrive};
-use crate::matrix::Matrix;
 use crate::worker::Worker;
 
 /// One call's inputs, and the results that it keeps. It holds the cache's matrices, and so must

@@ -5,13 +5,10 @@ use std::sync::Mutex;
 
 use gpu_offload_call::NumberType;
 use gpu_offload_common::{Precision, Reason};
+use gpu_offload_cuda::{Math, Matrix, Result, lock, require};
 use gpu_offload_protocol::server::Options;
 
-use crate::cuda::Math;
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::lock;
-use crate::matrix::Matrix;
 
 /// For 32 and 64 bits, whether products keep every digit, once that is known.
 pub struct Exactness(Mutex<[Option<bool>; 2]>);

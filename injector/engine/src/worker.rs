@@ -2,9 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
-use crate::cuda::{Blas, Context, Installation, Kernels, Math, Solver, Stream};
-use crate::fault::Result;
-use crate::memory::Pool;
+use gpu_offload_cuda::{Blas, Context, Installation, Kernels, Math, Pool, Result, Solver, Stream};
 
 /// A stream, and handles that queue their work on it. They take long to make, and so are reused.
 pub struct Worker {

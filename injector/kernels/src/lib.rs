@@ -1,6 +1,6 @@
 //! GPU kernels for the steps that cuBLAS and cuSOLVER lack, such as pivot searches.
 //!
-//! The engine's build script compiles this crate to PTX, which the driver compiles for the card,
+//! The bindings' build script compiles this crate to PTX, which the driver compiles for the card,
 //! so nobody needs a CUDA toolkit. The tests' stand-in for CUDA runs the same code on the CPU.
 //!
 //! A kernel is the struct of its arguments. It works with any number of blocks and threads, unless

@@ -8,12 +8,10 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Context, Direction, Event, Result, Stream, lock};
 use gpu_offload_protocol::server::{MOST_SLOTS, Step, StepResult, Task};
 
 use super::transfer::{End, Port, Transfer};
-use crate::cuda::{Context, Direction, Event, Stream};
-use crate::fault::Result;
-use crate::lock;
 
 /// For how long after the last progress the pump only yields. Then it sleeps for this share of the
 /// time since, so a stopped client costs nothing and a slow one is not slowed much more.

@@ -8,13 +8,11 @@ use std::time::{Duration, Instant};
 
 use gpu_offload_call::{Part, Piece, RemoteArray, may_stay_mapped};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, lock, require};
 use gpu_offload_protocol::server::{BUFFER_BYTES, Task};
 
 use super::pump::Link;
 use super::transfer::{End, Port, Transfer};
-use crate::fault::{Result, require};
-use crate::lock;
-use crate::matrix::Matrix;
 
 /// More threads than this gain nothing on a PCIe 5 link.
 const MOST_THREADS: usize = 14;

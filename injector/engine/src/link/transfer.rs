@@ -7,11 +7,8 @@ use std::thread::Thread;
 
 use gpu_offload_call::{Piece, RemoteArray};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Rectangle, Result, lock};
 use gpu_offload_protocol::server::{Channel, Task};
-
-use crate::cuda::Rectangle;
-use crate::fault::Result;
-use crate::lock;
 
 /// The server's end of a channel.
 pub struct Port {

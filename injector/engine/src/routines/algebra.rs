@@ -1,13 +1,11 @@
 //! Small steps on the device that several routines share, composed from cuBLAS.
 
 use gpu_offload_call::Number;
-use gpu_offload_common::Reason;
-
-use crate::cuda::Triangular;
-use crate::fault::{Fault, Result, require};
-use crate::job::Job;
-use crate::matrix::Matrix;
 use gpu_offload_call::{Diagonal, Part};
+use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Fault, Matrix, Result, Triangular, require};
+
+use crate::job::Job;
 
 impl Job<'_> {
     /// Copies A, or its adjoint for `b'C'`, into `target`.

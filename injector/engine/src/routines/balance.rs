@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use gpu_offload_call::View;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Result, require};
 
-use crate::fault::{Result, require};
 use crate::host_matrix::in_parallel;
 
 /// The diagonal similarity D⁻¹ A D that gives each row and its column similar norms.

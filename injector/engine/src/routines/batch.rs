@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::Part::Whole;
 use gpu_offload_call::RemoteArray;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, require};
 
-use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::link::arrive;
-use crate::matrix::Matrix;
-use gpu_offload_call::Part::Whole;
 
 /// While the GPU computes one part of a batch, the next arrives and the last leaves.
 const PARTS: usize = 8;

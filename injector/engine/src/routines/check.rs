@@ -8,13 +8,11 @@ use std::cell::{Cell, RefCell};
 
 use gpu_offload_call::Number;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Fault, Matrix, Result, Triangular, require};
 use gpu_offload_verify::equations::{self, Equations};
 use gpu_offload_verify::{HostOperator, relative};
 
-use crate::cuda::Triangular;
-use crate::fault::{Fault, Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
 
 /// A linear map of columns on the device. A fault on the way takes the place of the column.
 pub type Operator<'a> = gpu_offload_verify::Operator<'a, Result<Matrix>>;

@@ -2,18 +2,16 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::{Diagonal, Part};
 use gpu_offload_call::{Number, RemoteArray};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, Step, Triangular, require};
 use gpu_offload_verify::equations::Equations;
 
 use super::check::Check;
 use super::lu::right_hand_sides;
-use crate::cuda::{Step, Triangular};
-use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::link::{Pending, arrive, finite};
-use crate::matrix::Matrix;
-use gpu_offload_call::{Diagonal, Part};
 
 /// From this size, hiding the copies gains more than factoring in two steps loses.
 const HALVES_FROM_BYTES: usize = 64 << 20;

@@ -2,8 +2,7 @@
 
 use gpu_offload_call::{Number, View};
 use gpu_offload_common::Reason;
-
-use crate::fault::{Result, require};
+use gpu_offload_cuda::{Result, require};
 
 /// An estimate of the largest or the smallest singular value of R's leading triangle: the length
 /// of xᴴ R, for an x of length one.

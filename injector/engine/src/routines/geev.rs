@@ -2,19 +2,17 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::Part::Whole;
 use gpu_offload_call::{Number, View};
 use gpu_offload_common::{Precision, Reason};
+use gpu_offload_cuda::{Matrix, Result, Step, require};
 use gpu_offload_verify::HostOperator;
 use gpu_offload_verify::equations::Equations;
 
 use super::balance::Balance;
 use super::check::Check;
-use crate::cuda::Step;
-use crate::fault::{Result, require};
 use crate::host_matrix::in_parallel;
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     let (call, n) = (job.call, job.shape.n as usize);

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, require};
 use gpu_offload_kernels::Array;
 use gpu_offload_kernels::householder::{MakeReflector, ReflectColumns, ReflectRows, gain_for};
 use gpu_offload_verify::equations::Equations;
@@ -10,11 +13,7 @@ use gpu_offload_verify::equations::Equations;
 use super::check::{Check, Operator, letter};
 use super::qr::form_checked_q;
 use super::reflectors::Reflectors;
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
-use gpu_offload_call::Part::{self, Whole};
 
 /// The rows and columns from `ilo` to `ihi`. Outside them the matrix is triangular already.
 fn active(job: &Job) -> Result<Range<usize>> {

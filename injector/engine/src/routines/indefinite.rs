@@ -3,8 +3,11 @@
 //! LAPACK factors an upper triangle from its last column back. With rows and columns reversed, that
 //! is the factorisation of a lower triangle, so there is one algorithm.
 
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 use gpu_offload_call::{Number, NumberType};
 use gpu_offload_common::{Family, Reason};
+use gpu_offload_cuda::{Matrix, Result, Triangular, require};
 use gpu_offload_kernels::permute::SwapRows;
 use gpu_offload_kernels::symmetric::{Eliminate, Panel, UpdateColumn};
 use gpu_offload_verify::HostOperator;
@@ -14,12 +17,7 @@ use gpu_offload_verify::equations::Equations;
 use super::check::Check;
 use super::lu::right_hand_sides;
 use super::permutation::inverse;
-use crate::cuda::Triangular;
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
-use gpu_offload_call::Part::{self, Whole};
 
 /// A wider panel makes for faster products, and slower steps within it.
 pub const PANEL_WIDTH: usize = 64;

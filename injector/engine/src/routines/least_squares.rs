@@ -1,16 +1,14 @@
 //! Least squares: gels and gelsd. A wide matrix is handled through its adjoint, whose QR factors
 //! are the adjoint of the LQ factors that LAPACK leaves.
 
+use gpu_offload_call::Part::Whole;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, Step, Triangular, require};
 
 use super::polar::Svd;
 use super::qr::Qr;
-use crate::cuda::{Step, Triangular};
-use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::link::{Pending, arrive};
-use crate::matrix::Matrix;
-use gpu_offload_call::Part::Whole;
 
 /// The system T x = b, or with the adjoint of T, for a factored T that is not wide.
 struct System {

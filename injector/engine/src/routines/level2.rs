@@ -2,12 +2,10 @@
 
 use gpu_offload_call::{Diagonal, Number, Part};
 use gpu_offload_common::{Family, Reason};
+use gpu_offload_cuda::{Matrix, Result, Triangular, Vector, require};
 
-use crate::cuda::{Triangular, Vector};
-use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::link::arrive;
-use crate::matrix::Matrix;
 
 pub fn run(job: &Job) -> Result<()> {
     let (call, blas, family) = (job.call, &job.gpu.blas, job.shape.routine.family);

@@ -4,17 +4,15 @@
 //! when its turn comes is aliased, and goes to the end. So once those are known, this is an ordinary
 //! QR, whose R also shows whether they were chosen rightly.
 
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, Step, Triangular, require};
 
 use super::pivoted_qr::{Pivoting, column_norms, eliminate};
 use super::qr::Qr;
 use super::reflectors::Reflectors;
-use crate::cuda::{Step, Triangular};
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
-use gpu_offload_call::Part::{self, Whole};
 
 /// R's test of a column.
 struct Rule {

@@ -1,17 +1,15 @@
 //! LU: gesv, getrf, getrs and getri.
 
 use gpu_offload_call::NumberType;
+use gpu_offload_call::Part::Whole;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, Step, require};
 use gpu_offload_verify::HostOperator;
 use gpu_offload_verify::equations::Equations;
 
 use super::check::Check;
-use crate::cuda::Step;
-use crate::fault::{Result, require};
 use crate::job::Job;
 use crate::link::arrive;
-use crate::matrix::Matrix;
-use gpu_offload_call::Part::Whole;
 
 /// getrf, and gesv, which also solves.
 pub fn factor(job: &Job) -> Result<()> {

@@ -28,8 +28,8 @@ mod symmetric;
 mod triangular;
 
 use gpu_offload_common::{Family, Reason};
+use gpu_offload_cuda::{Result, require};
 
-use crate::fault::{Result, require};
 use crate::job::Job;
 
 pub fn run(job: &Job) -> Result<()> {

@@ -1,11 +1,10 @@
 //! Putting rows and columns in another order. An order lists, for each new place, the old one.
 
 use gpu_offload_call::NumberType;
+use gpu_offload_cuda::{Matrix, Result};
 use gpu_offload_kernels::permute::Gather;
 
-use crate::fault::Result;
 use crate::job::Job;
-use crate::matrix::Matrix;
 
 /// The order that changes nothing, or if `reversed` puts the last first.
 pub fn natural(length: usize, reversed: bool) -> Vec<usize> {

@@ -1,7 +1,9 @@
 //! pstrf: Cholesky with complete pivoting, which stops at a semidefinite matrix's rank.
 
+use gpu_offload_call::Diagonal;
 use gpu_offload_call::NumberType;
 use gpu_offload_common::{Precision, Reason};
+use gpu_offload_cuda::{Matrix, Result, require};
 use gpu_offload_kernels::symmetric::{CholeskyColumn, PivotDiagonal};
 use gpu_offload_verify::HostOperator;
 use gpu_offload_verify::equations::Equations;
@@ -9,10 +11,7 @@ use gpu_offload_verify::equations::Equations;
 use super::check::Check;
 use super::indefinite::PANEL_WIDTH;
 use super::permutation::{counted_from_one, inverse, natural};
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
 
 pub fn run(job: &Job) -> Result<()> {
     let (blas, check, n) = (&job.gpu.blas, Check::new(job), job.shape.n as usize);

@@ -3,8 +3,11 @@
 //! Each pivot depends on the last reflector's effect on every column, so there is one pass over the
 //! matrix for each. That is bound by the memory's speed, where a GPU is far ahead.
 
+use gpu_offload_call::Diagonal;
 use gpu_offload_call::NumberType;
+use gpu_offload_call::Part::{self, Whole};
 use gpu_offload_common::Precision;
+use gpu_offload_cuda::{Matrix, Result, Triangular};
 use gpu_offload_kernels::Array;
 use gpu_offload_kernels::householder::{
     ColumnNorms, MakeReflector, PivotColumn, ReflectColumns, gain_for,
@@ -15,13 +18,8 @@ use super::check::Check;
 use super::condition::effective_rank;
 use super::permutation::{counted_from_one, inverse, natural};
 use super::qr::Qr;
-use crate::cuda::Triangular;
-use crate::fault::Result;
 use crate::job::Job;
 use crate::link::arrive;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
-use gpu_offload_call::Part::{self, Whole};
 
 /// Which column is eliminated next.
 pub enum Pivoting<'a> {

@@ -7,16 +7,14 @@
 
 use gpu_offload_call::Number;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Fault, Matrix, Result, Step, Triangular, require};
 use gpu_offload_verify::equations::Equations;
 
 use super::check::Check;
 use super::qr::{self, Qr};
 use super::similarity::Reflection;
 use super::symmetric;
-use crate::cuda::{Step, Triangular};
-use crate::fault::{Fault, Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
 
 /// A = U diag(values) Vᴴ, with falling values.
 pub struct Svd {

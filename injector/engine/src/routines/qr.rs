@@ -2,17 +2,15 @@
 
 use std::rc::Rc;
 
+use gpu_offload_call::Diagonal;
+use gpu_offload_call::Part::{self, Whole};
+use gpu_offload_cuda::{Matrix, Result, Step};
 use gpu_offload_verify::equations::Equations;
 
 use super::check::{Check, Operator, letter};
 use super::reflectors::Reflectors;
-use crate::cuda::Step;
-use crate::fault::Result;
 use crate::job::Job;
 use crate::link::arrive;
-use crate::matrix::Matrix;
-use gpu_offload_call::Diagonal;
-use gpu_offload_call::Part::{self, Whole};
 
 /// A factored matrix that has passed its check.
 pub struct Qr {

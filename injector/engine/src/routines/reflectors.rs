@@ -3,10 +3,9 @@
 //! cuSOLVER's own `ormqr` wants a workspace of hundreds of entries for each row, and refuses tall
 //! matrices when that count overflows. Here the workspace does not grow with the rows.
 
-use crate::cuda::Triangular;
-use crate::fault::Result;
+use gpu_offload_cuda::{Matrix, Result, Triangular};
+
 use crate::job::Job;
-use crate::matrix::Matrix;
 
 /// Wider blocks make for faster products, and take longer to set up.
 const BLOCK_WIDTH: usize = 512;

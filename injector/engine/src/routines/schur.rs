@@ -20,14 +20,13 @@
 use std::iter::repeat_n;
 use std::ops::Range;
 
+use gpu_offload_call::Part::Whole;
+use gpu_offload_cuda::{Result, Step};
 use gpu_offload_verify::equations::Equations;
 
 use super::check::Check;
 use super::geev;
-use crate::cuda::Step;
-use crate::fault::Result;
 use crate::job::Job;
-use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     let (blas, n) = (&job.gpu.blas, job.shape.n as usize);

@@ -1,10 +1,9 @@
 //! A change of basis that keeps a matrix's eigenvalues and hides its structure from cuSOLVER.
 
+use gpu_offload_cuda::{Matrix, Result};
 use gpu_offload_verify::equations::probe;
 
-use crate::fault::Result;
 use crate::job::Job;
-use crate::matrix::Matrix;
 
 /// The Householder reflection H in a fixed pseudo-random direction. It is its own inverse.
 pub struct Reflection {

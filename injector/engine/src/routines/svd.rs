@@ -1,10 +1,11 @@
 //! gesdd and gesvd, for every job and shape.
 
+use gpu_offload_call::Part::Whole;
+use gpu_offload_cuda::Result;
+
 use super::polar::Svd;
 use super::qr::Qr;
-use crate::fault::Result;
 use crate::job::Job;
-use gpu_offload_call::Part::Whole;
 
 pub fn run(job: &Job) -> Result<()> {
     Svd::require_room(job)?;

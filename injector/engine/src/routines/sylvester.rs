@@ -4,13 +4,12 @@
 //! adjoint of an upper triangle is upper again with its rows and columns reversed, so there is one case.
 
 use gpu_offload_call::Number;
+use gpu_offload_call::Part::Whole;
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Matrix, Result, require};
 use gpu_offload_kernels::sylvester::{SolveTiles, TILE, rows_in_wave};
 
-use crate::fault::{Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::Part::Whole;
 
 /// A or B, made upper triangular but for diagonal blocks of order two.
 struct Operand {

@@ -5,17 +5,15 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::{Diagonal, Part};
 use gpu_offload_common::Reason;
+use gpu_offload_cuda::{Fault, Matrix, Result, Step, Triangular, require};
 use gpu_offload_verify::equations::Equations;
 
 use super::check::Check;
 use super::cholesky;
 use super::similarity::Reflection;
-use crate::cuda::{Step, Triangular};
-use crate::fault::{Fault, Result, require};
 use crate::job::Job;
-use crate::matrix::Matrix;
-use gpu_offload_call::{Diagonal, Part};
 
 pub fn run(job: &Job) -> Result<()> {
     let (call, n) = (job.call, job.shape.n as usize);

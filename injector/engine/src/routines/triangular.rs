@@ -1,11 +1,10 @@
 //! Triangular matrices: trtrs and trtri.
 
-use super::lu::right_hand_sides;
-use crate::cuda::Triangular;
-use crate::fault::Result;
-use crate::job::Job;
-use crate::matrix::Matrix;
 use gpu_offload_call::{Diagonal, Part};
+use gpu_offload_cuda::{Matrix, Result, Triangular};
+
+use super::lu::right_hand_sides;
+use crate::job::Job;
 
 pub fn solve(job: &Job) -> Result<()> {
     let (a, _) = load(job)?;

@@ -3,13 +3,12 @@
 mod pipeline;
 mod split;
 
+use gpu_offload_call::{Diagonal, Part};
 use gpu_offload_call::{Number, RemoteArray};
 use gpu_offload_common::{Family, Reason};
+use gpu_offload_cuda::{Result, Triangular, require};
 
-use crate::cuda::Triangular;
-use crate::fault::{Result, require};
 use crate::job::Job;
-use gpu_offload_call::{Diagonal, Part};
 
 /// An array, and whether it is used as it is (`b'N'`), transposed or as its adjoint.
 #[derive(Clone, Copy, Debug, PartialEq)]

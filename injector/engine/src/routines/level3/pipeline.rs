@@ -3,14 +3,13 @@
 
 use std::ops::Range;
 
+use gpu_offload_call::{Diagonal, Part};
 use gpu_offload_call::{Number, RemoteArray};
+use gpu_offload_cuda::{Matrix, Result};
 
 use super::{Cut, Kind, Product, symmetric_part};
-use crate::fault::Result;
 use crate::job::Job;
 use crate::link::{Pending, arrive};
-use crate::matrix::Matrix;
-use gpu_offload_call::{Diagonal, Part};
 
 /// An array and its place on the device.
 struct Staged {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use gpu_offload_call::limits;
 use gpu_offload_common::Reason;
 
-use crate::cuda::Context;
+use crate::Context;
 use crate::fault::{Fault, Result, require};
 use crate::lock;
 
@@ -57,6 +57,7 @@ pub struct Block {
 }
 
 impl Stock {
+    /// An empty one.
     pub fn new(context: Context) -> Self {
         Self(Arc::new(Mutex::new(Inventory {
             context,
@@ -200,6 +201,7 @@ fn size_class(bytes: usize) -> usize {
 }
 
 impl Block {
+    /// Where it begins on the device.
     pub fn address(&self) -> u64 {
         self.span.address
     }
@@ -212,6 +214,7 @@ impl Block {
         }
     }
 
+    /// The same, as CUDA's libraries take it.
     pub fn ptr<T>(&self) -> *mut T {
         self.span.address as *mut T
     }

@@ -1,4 +1,4 @@
-//! Compiles the kernels to PTX, for `cuda::kernels` to embed.
+//! Compiles the kernels to PTX, for `kernels` to embed.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};

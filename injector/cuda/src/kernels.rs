@@ -9,9 +9,9 @@ use cudarc::driver::sys;
 use gpu_offload_common::Precision;
 use gpu_offload_kernels::{Grid, Kernel, Named};
 
-use super::{Stream, call};
 use crate::fault::{Fault, Result};
 use crate::lock;
+use crate::{Stream, call};
 
 const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
 const ENTRY: &str = ".visible .entry ";

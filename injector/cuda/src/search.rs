@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::library::Library;
+use crate::library::Library;
 
 const DRIVER_OUT_OF_MEMORY: u32 = 2;
 const BLAS_OUT_OF_MEMORY: u32 = 3;

@@ -7,7 +7,7 @@ use gpu_offload_call::NumberType;
 use gpu_offload_common::{Precision, Reason};
 use gpu_offload_kernels::Array;
 
-use crate::cuda::Rectangle;
+use crate::Rectangle;
 use crate::fault::{Result, require};
 use crate::memory::{Block, Pool};
 
@@ -40,14 +40,17 @@ impl Matrix {
         })
     }
 
+    /// Its rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
 
+    /// Its columns.
     pub fn cols(&self) -> usize {
         self.cols
     }
 
+    /// The type of its entries.
     pub fn number(&self) -> NumberType {
         self.number
     }
@@ -127,6 +130,7 @@ impl Matrix {
         }
     }
 
+    /// Where it begins on the device.
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -141,6 +145,7 @@ impl Matrix {
         }
     }
 
+    /// It, as copies take it.
     pub fn rectangle(&self) -> Rectangle {
         let entry = self.number.bytes();
         Rectangle {

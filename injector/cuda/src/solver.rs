@@ -10,11 +10,11 @@ use cudarc::cusolver::sys;
 use gpu_offload_call::{Mapping, NumberType};
 use gpu_offload_common::{Precision, Reason};
 
-use super::library::Library;
-use super::{Direction, Installation, Stream, call, letters};
 use crate::fault::{Fault, Result, require};
+use crate::library::Library;
 use crate::matrix::Matrix;
 use crate::memory::{Block, Pool};
+use crate::{Direction, Installation, Stream, call, letters};
 
 letters!();
 
@@ -34,11 +34,22 @@ unsafe impl Send for Solver {}
 /// A function that takes a workspace.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
+    /// LU.
     Getrf,
+    /// Cholesky.
     Potrf,
+    /// QR.
     Geqrf,
-    Syevd { vectors: bool },
-    Geev { vectors: bool },
+    /// A symmetric eigenproblem.
+    Syevd {
+        /// Whether with eigenvectors.
+        vectors: bool,
+    },
+    /// A general one.
+    Geev {
+        /// Whether with eigenvectors.
+        vectors: bool,
+    },
 }
 
 /// The bytes of workspace that a step needs.
@@ -87,6 +98,7 @@ macro_rules! with_workspace {
 }
 
 impl Solver {
+    /// Loads cuSOLVER, whose workspaces then come from `pool`.
     pub fn new(installation: &Installation, stream: Stream, pool: Pool) -> Result<Self> {
         let library = installation.solver().ok_or(Fault::Missing("libcusolver"))?;
         let mut solver = Self {
@@ -183,6 +195,7 @@ impl Solver {
         }
     }
 
+    /// Replaces B by op(A)⁻¹ B, given A's LU factors.
     pub fn getrs(&self, trans: u8, lu: &Matrix, pivots: &Matrix, b: &Matrix) -> Result<()> {
         let (t, work) = (data_type(lu.precision()), self.work(Needs::default())?);
         // SAFETY: see the module's note.
@@ -220,6 +233,7 @@ impl Solver {
         }
     }
 
+    /// Replaces A by R and the reflectors of Q.
     pub fn geqrf(&self, a: &Matrix, tau: &Matrix) -> Result<()> {
         let t = data_type(a.precision());
         // SAFETY: see the module's note.

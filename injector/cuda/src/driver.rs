@@ -7,9 +7,9 @@ use cudarc::driver::sys;
 use gpu_offload_call::Piece;
 use sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 
-use super::library::Library;
-use super::{call, search};
 use crate::fault::{Fault, Result};
+use crate::library::Library;
+use crate::{call, search};
 
 /// The initialised driver.
 #[derive(Clone, Copy, Debug)]
@@ -69,16 +69,22 @@ pub struct Current {
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
+    /// To the device.
     Up,
+    /// From it.
     Down,
 }
 
 /// Columns in device memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Rectangle {
+    /// Where it begins.
     pub address: u64,
+    /// The length of a column.
     pub column_bytes: usize,
+    /// The distance from one to the next.
     pub stride_bytes: usize,
+    /// How many there are.
     pub cols: usize,
 }
 
@@ -96,6 +102,7 @@ impl Rectangle {
 }
 
 impl Driver {
+    /// Loads and initialises it.
     pub fn load() -> Result<Self> {
         let library = search::driver().ok_or(Fault::Missing("libcuda.so.1"))?;
         // SAFETY: it takes no pointer.
@@ -162,6 +169,7 @@ impl Driver {
         })
     }
 
+    /// A card's primary context.
     pub fn context(self, card: &Card) -> Result<Context> {
         // Threads that wait for the GPU then leave their cores to clients that have work.
         let (flags, mut handle) = (sys::CUctx_flags::CU_CTX_SCHED_YIELD as u32, null_mut());
@@ -204,6 +212,7 @@ impl Context {
         Ok((free, total))
     }
 
+    /// Device memory, by its address.
     pub fn allocate(self, bytes: usize) -> Result<u64> {
         let mut address = 0;
         // SAFETY: it writes one address.
@@ -228,12 +237,14 @@ impl Context {
         unsafe { call!(self.driver, cuMemHostRegister_v2(start.cast(), bytes, 0)) }
     }
 
+    /// Undoes [`Context::pin`].
     pub fn unpin(self, start: *mut u8) -> Result<()> {
         let start = start.cast();
         // SAFETY: the driver only looks the address up.
         unsafe { call!(self.driver, cuMemHostUnregister(start)) }
     }
 
+    /// A new event.
     pub fn event(self) -> Result<Event> {
         let (driver, mut handle) = (self.driver, null_mut());
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
@@ -242,6 +253,7 @@ impl Context {
         Ok(Event { driver, handle })
     }
 
+    /// A new stream.
     pub fn stream(self) -> Result<Stream> {
         let mut handle = null_mut();
         // SAFETY: it writes one handle.

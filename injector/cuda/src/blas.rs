@@ -11,10 +11,10 @@ use gpu_offload_call::{Number, NumberType};
 use gpu_offload_common::table::Element;
 use gpu_offload_common::{Precision, Shape};
 
-use super::library::Library;
-use super::{Installation, Stream, call, letters, typed};
 use crate::fault::Result;
+use crate::library::Library;
 use crate::matrix::Matrix;
+use crate::{Installation, Stream, call, letters, typed};
 
 letters!();
 
@@ -38,17 +38,24 @@ unsafe impl Send for Blas {}
 /// How products are computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Math {
+    /// In the matrices' own precision.
     Native,
+    /// With 32-bit operands rounded to TF32.
     Tf32,
+    /// With 64-bit numbers as sums of integers.
     EmulatedFp64,
 }
 
 /// LAPACK's four letters for multiplying or solving with a triangular matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Triangular {
+    /// `L` or `R`.
     pub side: u8,
+    /// `L` or `U`.
     pub uplo: u8,
+    /// `N`, `T` or `C`.
     pub trans: u8,
+    /// `U` for a diagonal of ones, else `N`.
     pub diag: u8,
 }
 
@@ -73,7 +80,9 @@ impl Triangular {
 
 /// A row or a column with no padding, as level 2 takes it.
 pub struct Vector {
+    /// Its entries, as they are stored.
     pub entries: Matrix,
+    /// Whether the last comes first.
     pub is_reversed: bool,
 }
 
@@ -108,6 +117,7 @@ impl Scalar {
 }
 
 impl Blas {
+    /// A new one, which computes natively.
     pub fn new(installation: &Installation, stream: Stream) -> Result<Self> {
         let mut blas = Self {
             library: installation.blas,
@@ -125,6 +135,7 @@ impl Blas {
         Ok(blas)
     }
 
+    /// cuBLAS's version, such as `13.1.0`.
     pub fn version(&self) -> Result<String> {
         let mut version = 0;
         // SAFETY: it writes one integer.
@@ -142,6 +153,7 @@ impl Blas {
         ))
     }
 
+    /// Sets how later products are computed.
     pub fn set_math(&self, math: Math) -> Result<()> {
         let mode = match math {
             Math::Native => sys::cublasMath_t::CUBLAS_DEFAULT_MATH,
