@@ -27,7 +27,7 @@ fn print(name: &str, result: Result<String, Problem>) -> bool {
 
 /// Fails if tracing cannot work. What would only work less well is said in a detail.
 pub fn run(options: &Options) -> ExitCode {
-    crate::report::log_to_stderr(options.verbose);
+    crate::messages::log_to_stderr(options.verbose);
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let machine = kernel::check_machine().and_then(|()| kernel::read_offsets());
     let ready = print(

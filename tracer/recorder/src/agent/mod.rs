@@ -26,13 +26,13 @@ use self::metrics::Metrics;
 use self::rotation::Rotation;
 use self::spool::Spool;
 use self::uploader::{Store, Uploader};
+use crate::messages::{self, counted, say};
 use crate::options::Options;
-use crate::report::{self, counted, say};
 use crate::session::recording::Recording;
 use crate::session::{self, lacking_resources};
 
 pub fn run(mut options: Options) -> Result<(), Problem> {
-    report::log_to_stderr(options.verbose);
+    messages::log_to_stderr(options.verbose);
     let config = Config::load(&mut options)?;
     crate::kernel::check_privileges()?;
     session::block_on(serve(&options, config))

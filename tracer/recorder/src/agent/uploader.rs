@@ -14,7 +14,7 @@ use super::name::Name;
 use super::retries::Retries;
 use super::spool::Spool;
 use super::{folder, s3};
-use crate::report::{counted, say};
+use crate::messages::{counted, say};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);

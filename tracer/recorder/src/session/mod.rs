@@ -6,6 +6,7 @@ pub mod ledger;
 mod member;
 mod programs;
 pub mod recording;
+mod report;
 mod rotation;
 mod samples;
 mod scan;
@@ -16,6 +17,7 @@ pub mod tracees;
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::{Child, ExitCode};
 use std::sync::Arc;
@@ -39,15 +41,17 @@ use crate::heartbeat::Heartbeat;
 use crate::kernel::Kernel;
 use crate::kernel::maps::Table;
 use crate::kernel::scope::Scope;
+use crate::kernel::syscalls::follow_self;
+use crate::messages;
 use crate::options::Options;
 use crate::output::{TraceFile, unwritable};
 use crate::pause::{self, Catchers};
 use crate::priority;
-use crate::report::{self, Outcome, StatusLine};
 use crate::target::cgroup::Cgroup;
 use crate::target::command::{self, Caller};
 use crate::target::identity::Disclosure;
 use crate::target::process;
+use report::{Outcome, StatusLine};
 
 pub fn lacking_resources(error: io::Error) -> Problem {
     Problem::new(
@@ -57,7 +61,7 @@ pub fn lacking_resources(error: io::Error) -> Problem {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode, Problem> {
-    report::log_to_stderr(options.verbose);
+    messages::log_to_stderr(options.verbose);
     block_on(async {
         let mut command = None;
         let outcome = trace(options, &mut command).await;
@@ -105,11 +109,10 @@ async fn trace(options: &Options, child: &mut Option<Child>) -> Result<(), Probl
 
     recording.tracees.heartbeat.beat();
     if !options.command.is_empty() {
-        let started = child.insert(command::start(
-            &options.command,
-            caller,
-            recording.tracees.kernel.followed.descriptor(),
-        )?);
+        let followed = recording.tracees.kernel.followed.descriptor().as_raw_fd();
+        let started = child.insert(command::start(&options.command, caller, move || {
+            follow_self(followed)
+        })?);
         recording.tracees.roots.insert(started.id());
     }
     // Only after the command has started: it inherits an ignored signal, but not a caught one.

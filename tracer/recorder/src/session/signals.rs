@@ -7,8 +7,8 @@ use gpu_offload_common::Problem;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::lacking_resources;
+use crate::messages::say;
 use crate::options::Options;
-use crate::report::say;
 use crate::target::process::Status;
 
 fn listen(kind: SignalKind) -> Result<Signal, Problem> {

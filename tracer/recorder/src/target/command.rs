@@ -2,14 +2,11 @@
 
 use std::ffi::{CString, OsString};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use gpu_offload_common::Problem;
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
-
-use crate::kernel::syscalls::follow_self;
 
 /// The user who called sudo.
 #[derive(Clone, Copy)]
@@ -32,11 +29,11 @@ impl Caller {
     }
 }
 
-/// Starts `words`, followed from before its `exec`. `followed` is the kernel's map of those.
+/// Starts `words`. The child first calls `follow_self`, which makes only system calls.
 pub fn start(
     words: &[OsString],
     caller: Option<Caller>,
-    followed: BorrowedFd,
+    follow_self: impl Fn() -> io::Result<()> + Send + Sync + 'static,
 ) -> Result<Child, Problem> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -53,9 +50,8 @@ pub fn start(
             .and_then(|name| getgrouplist(&name, caller.gid).ok())
             .unwrap_or(groups);
     }
-    let followed = followed.as_raw_fd();
     let prepare = move || {
-        follow_self(followed)?;
+        follow_self()?;
         if let Some(caller) = caller {
             setgroups(&groups)?;
             setgid(caller.gid)?;

@@ -1,4 +1,4 @@
-//! What the tracer says, all of it on standard error and with names made printable.
+//! What the tracer says of one trace.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,50 +9,12 @@ use gpu_offload_common::store::{Ending, Published};
 use gpu_offload_common::{Problem, Routine};
 use gpu_offload_format::{Lost, Summary};
 
+use super::ledger::{Ledger, Total};
+use crate::messages::{counted, say};
 use crate::options::Options;
-use crate::session::ledger::{Ledger, Total};
 
 /// The routines that the summary lists.
 const LISTED: usize = 8;
-
-pub fn say(line: impl Display) {
-    // In one write, so that a command's own output does not split it. It may be closed.
-    let _ = io::stderr().write_all((Problem::printable(&line.to_string()) + "\n").as_bytes());
-}
-
-struct Logger;
-
-impl log::Log for Logger {
-    fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.level() <= log::max_level() && !metadata.target().starts_with("aya")
-    }
-
-    fn log(&self, record: &log::Record) {
-        if self.enabled(record.metadata()) {
-            let label = if record.level() <= log::Level::Warn {
-                "warning"
-            } else {
-                "note"
-            };
-            say(format_args!("{label}: {}", record.args()));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-pub fn log_to_stderr(verbose: bool) {
-    let _ = log::set_logger(&Logger);
-    log::set_max_level(if verbose {
-        log::LevelFilter::Debug
-    } else {
-        log::LevelFilter::Warn
-    });
-}
-
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}
 
 fn seconds(nanoseconds: f64) -> String {
     format!("{:.2} s", nanoseconds.max(0.0) / 1e9)
