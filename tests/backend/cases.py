@@ -97,6 +97,30 @@ class Cases(PivotedCases, SchurCases):
                 b=self.general(m, n),
             )
 
+    def level2(self) -> Iterator[Call]:
+        m, n, alpha = self.n, self.large, self.scalar(0.7 - 0.2j)
+
+        def vector(name: str, length: int, step: int, is_read: bool = True) -> dict[str, Any]:
+            entries = marked((length * abs(step), 1), alpha.dtype)[:, 0].copy()
+            if is_read:
+                entries[:: abs(step)] = self.general(length, 1)[:, 0]
+            return {name: entries, f"inc{name}": step}
+
+        for (x, y), beta in options(((1, 1), (-2, 3), (2, -1)), (0, 0.5 + 1j)):
+            for trans in "NTC":
+                rows, cols = (m, n) if trans == "N" else (n, m)
+                first = {"trans": trans, "m": m, "n": n, "alpha": alpha, "a": self.general(m, n)}
+                last = {"beta": self.scalar(beta), **vector("y", rows, y, bool(beta))}
+                yield self.call("gemv", **first, **vector("x", cols, x), **last)
+            for uplo in "LU":
+                first = {"uplo": uplo, "n": n, "alpha": alpha, "a": self.triangle(uplo, n, "H")}
+                last = {"beta": self.scalar(beta), **vector("y", n, y, bool(beta))}
+                name = "hemv" if self.complex else "symv"
+                yield self.call(name, **first, **vector("x", n, x), **last)
+        for name, uplo, trans, diag, x in options(("trmv", "trsv"), "LU", "NTC", "NU", (1, -2)):
+            a = self.triangle(uplo, n, diag)
+            yield self.call(name, uplo=uplo, trans=trans, diag=diag, n=n, a=a, **vector("x", n, x))
+
     def solvers(self) -> Iterator[Call]:
         n, k = self.n, self.small
         yield self.lapack(
@@ -330,6 +354,7 @@ class Cases(PivotedCases, SchurCases):
     def everything(self) -> Iterator[Call]:
         groups = (self.level3, self.solvers, self.qr, self.symmetric, self.svd, self.general_eigen)
         more = (
+            self.level2,
             self.indefinite,
             self.pivoted,
             self.linpack,

@@ -118,7 +118,7 @@ def test_streams_arguments_and_status_are_the_commands():
     script = 'cat; printf "[%s]" "$@"; exit 7'
     result = measure("sh", "-c", script, "sh", "-o", "--", "", input="in ", check=False)
     assert (result.stdout, result.returncode) == ("in [-o][--][]", 7)
-    assert "does not see vector routines" in result.stderr
+    assert "does not see level-1 routines" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -39,7 +39,7 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
     Some(match case {
         Case::NoCalls if preloaded => {
-            "`measure` does not see vector routines, which cost more to move than to compute. Nor can \
+            "`measure` does not see level-1 routines, which cost more to move than to compute. Nor can \
              a preload see a BLAS that is linked statically or opened by ctypes: \
              `sudo gpu-offload-trace -- COMMAND` can."
         }
@@ -53,10 +53,10 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         }
         Case::Unexplained => {
             "Trace for longer, or from the start with `gpu-offload-trace -- COMMAND`. If the time \
-             stays unexplained it is in vector routines, which cost more to move than to compute."
+             stays unexplained it is in routines that are not offloaded, such as those of level 1."
         }
         Case::TooShort | Case::Doubtful => {
-            "Start-up is paid once for each process. A larger input, or the same work in fewer processes, \
+            "Start-up is paid once for each job, and not at all beside `gpu-offload serve`. A larger input \
              may pay: trace a run of the real length."
         }
         Case::NoGain | Case::FewLongCalls if best.speedup > 1.1 => {
