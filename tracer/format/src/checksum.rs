@@ -38,13 +38,17 @@ pub(crate) fn verify(
     metadata: &ParquetMetaData,
 ) -> Result<(), Fault> {
     let about = metadata.file_metadata();
-    let creator = about.created_by().filter(|it| it.starts_with(CREATOR));
-    let Some((creator, (_, checksum))) = creator.and_then(|it| Some((it, it.split_once(LABEL)?)))
-    else {
+    // It is looked for in the bytes, since damage can end the parsed footer before it.
+    let at = memchr::memmem::rfind(footer, format!("{CREATOR} version ").as_bytes());
+    let is_ours = about.created_by().is_none_or(|it| it.starts_with(CREATOR));
+    let Some((covered, rest)) = at.filter(|_| is_ours).map(|at| footer.split_at(at)) else {
         return Ok(());
     };
-    let at = memchr::memmem::find(footer, creator.as_bytes()).unwrap_or(0);
-    if checksum != format!("{:08x})", crc32fast::hash(&footer[..at])) {
+    let Some(label) = memchr::memmem::find(rest, LABEL.as_bytes()) else {
+        return Ok(());
+    };
+    let expected = format!("{LABEL}{:08x})", crc32fast::hash(covered));
+    if !rest[label..].starts_with(expected.as_bytes()) {
         return Err(Fault::damaged("its footer does not match its checksum"));
     }
     let groups = metadata.row_groups().iter();
