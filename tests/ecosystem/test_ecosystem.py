@@ -36,6 +36,8 @@ GETRS = ("dgetrs", 0, 120, 7)
 POTRF = ("dpotrf", 0, 120, 0)
 SYEVD = ("dsyevd", 0, 120, 0)
 SYEVR = ("dsyevr", 0, 120, 0)
+# Made while LAPACK estimates a condition number.
+TRSV = ("dtrsv", 0, 120, 0)
 
 FORTRAN = {GEMM: 3, SYRK: 1, GESV: 1, POTRF: 1, SYEVD: 1}
 NUMPY = {
@@ -61,14 +63,17 @@ SKLEARN = {
     ("dpotrf", 0, 100, 0): 1,
     ("dpotrs", 0, 100, 1): 1,
     ("dgemm", 8, 256, 100): 40,
+    ("dgemv", 2560, 100, 0): 1,
+    ("dtrsv", 0, 100, 0): 10,
 }
-R = {GEMM: 3, SYRK: 1, GESV: 1, POTRF: 1, SYEVR: 1, ("dqrdc2", 130, 90, 0): 1}
+R = {GEMM: 3, SYRK: 1, GESV: 1, POTRF: 1, SYEVR: 1, ("dqrdc2", 130, 90, 0): 1, TRSV: 14}
 OCTAVE = {
     GEMM: 3,
     SYRK: 1,
     GETRF: 1,
     GETRS: 1,
     POTRF: 1,
+    TRSV: 10,
     ("dsyev", 0, 120, 0): 1,
     ("dgesvd", 130, 90, 0): 1,
 }

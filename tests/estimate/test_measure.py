@@ -58,6 +58,7 @@ def test_it_writes_a_trace_and_gives_the_verdict_on_standard_error(home):
         "dsyrk": 1,
         "dsyevd": 1,
         "dgesv": 1,
+        "dgemv": 7,
     }
     (verdict,) = (home / "verdicts").iterdir()
     assert json.loads(verdict.read_text())["pays"] is False
@@ -109,7 +110,7 @@ def test_the_verdict_is_for_the_command_as_typed(home):
     """A wrapper's two Python processes make one verdict, which is not that of either alone."""
     line = " ".join(map(str, SAMPLE))
     measure("sh", "-c", f"{line}; {line}")
-    assert set(outermost().values()) == {2}
+    assert set(outermost().values()) == {2, 14}
     (verdict,) = (home / "verdicts").iterdir()
     assert verdict.stem not in pq.read_table("trace.parquet")["command_hash"].to_pylist()
 

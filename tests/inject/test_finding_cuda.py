@@ -23,7 +23,8 @@ def libraries(folder, *names):
 
 
 def finding(done):
-    return json.loads(done.stdout.splitlines()[-1])
+    findings = map(json.loads, done.stdout.splitlines())
+    return next(it for it in findings if it["name"] == "CUDA libraries")
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ fn right_results_agree_and_one_wrong_entry_in_any_result_does_not() {
                 let view = gpu.call().view(name);
                 // Level with the diagonal, and beside it where that is implied.
                 let (row, col) = match (shape.flag("diag"), shape.flag("uplo")) {
+                    _ if view.rows().min(view.cols()) == 1 => (0, 0),
                     (b'U', b'U') => (0, 1),
                     (b'U', _) => (1, 0),
                     _ => (0, 0),
