@@ -1,7 +1,5 @@
 //! Calls that are made of ordinary products. Of a batch, only the members have views.
 
-use std::ops::Range;
-
 use gpu_offload_common::table::Kind;
 use gpu_offload_common::{Family, Routine, Shape};
 
@@ -47,43 +45,6 @@ impl Call {
                 }
                 member
             })
-    }
-
-    /// Passes `make` the `gemm` calls that together do the work of a batch, or of a `gemmt`.
-    pub fn for_each_product(&self, mut make: impl FnMut(&Self)) {
-        /// Only the diagonal blocks, of this order, go a column at a time.
-        const STRIP: usize = 32;
-        if self.shape.routine.family != Family::Gemmt {
-            return self.members().for_each(|member| make(&member));
-        }
-        let (n, lower) = (self.shape.n as usize, self.shape.flag("uplo") == b'L');
-        for start in (0..n).step_by(STRIP) {
-            let end = n.min(start + STRIP);
-            make(&self.block_of_product(if lower { end..n } else { 0..start }, start..end));
-            for col in start..end {
-                make(
-                    &self.block_of_product(
-                        if lower { col..end } else { start..col + 1 },
-                        col..col + 1,
-                    ),
-                );
-            }
-        }
-    }
-
-    fn block_of_product(&self, rows: Range<usize>, cols: Range<usize>) -> Self {
-        let mut block = self.first_member();
-        (block.shape.m, block.shape.n) = (rows.len() as u64, cols.len() as u64);
-        let [a, b] = ["transa", "transb"].map(|name| self.shape.flag(name) == b'N');
-        let (top, left) = (rows.start, cols.start);
-        for (name, (row, col)) in [
-            ("a", if a { (top, 0) } else { (0, top) }),
-            ("b", if b { (0, left) } else { (left, 0) }),
-            ("c", (top, left)),
-        ] {
-            block.values[block.find(name).0].address = self.view(name).at(row, col);
-        }
-        block
     }
 
     /// A `gemm` with this call's own arguments, whose addresses may be those of lists.

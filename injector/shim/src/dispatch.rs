@@ -56,24 +56,23 @@ enum PostCall {
 /// Decides on a call, and makes it if it is for the GPU. Fills `pending` if it answers `Wrap`.
 ///
 /// # Safety
-/// `arguments` are those of a call of `known` that is under way.
+/// `arguments` are those of a call of `known` that is under way, and whose own code is at `resume`.
 pub unsafe fn begin(
     known: &'static Known,
+    resume: usize,
     arguments: &Arguments,
     rounds_to_nearest: bool,
     pending: &mut MaybeUninit<Pending>,
 ) -> Action {
-    let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize);
-    if nesting::in_own_call() || (mark.depth > 0 && !known.count_all) {
+    // SAFETY: the caller's promise.
+    let shape = unsafe { known.layout.shape(arguments) };
+    let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize, &shape);
+    if nesting::in_own_call() || mark.is_forwarded || (mark.depth > 0 && !known.count_all) {
         return Action::Jump;
     }
-    let (setup, routine) = (setup(), known.layout.routine);
+    let (setup, routine, is_ilp64) = (setup(), known.layout.routine, known.is_ilp64(resume));
     // SAFETY: the caller's promise. The low halves of wide integers are valid narrow ones.
-    let call = match unsafe {
-        known
-            .layout
-            .decode(arguments, known.is_ilp64().unwrap_or(false))
-    } {
+    let call = match unsafe { known.layout.decode(arguments, is_ilp64.unwrap_or(false)) } {
         Ok(call) => call,
         Err(refusal) => {
             if refusal == Refusal::Invalid && mark.depth == 0 {
@@ -83,14 +82,8 @@ pub unsafe fn begin(
         }
     };
     let post_call = if setup.config.mode == Mode::Record {
-        // SAFETY: the caller's promise.
-        let shape = unsafe { known.layout.shape(arguments) };
         let (process, mut repeats) = (Process::current(), [0; 2]);
-        if mark.depth == 0
-            && known.is_ilp64().is_some()
-            && shape.ops() >= LEAST_OPS
-            && !call.is_trivial()
-        {
+        if mark.depth == 0 && is_ilp64.is_some() && shape.ops() >= LEAST_OPS && !call.is_trivial() {
             repeats = process.keeper.count_repeats(&call);
         }
         // A trace has the operands in the caller's order.
@@ -109,13 +102,17 @@ pub unsafe fn begin(
         return Action::Jump;
     } else {
         let is_forced = setup.config.mode == Mode::Force;
-        let routed = check_eligible(known, &call, rounds_to_nearest, is_forced)
-            .and_then(|()| route(Process::current(), known, &call));
+        let routed = check_eligible(is_ilp64, &call, rounds_to_nearest, is_forced)
+            .and_then(|()| route(Process::current(), known, resume, &call));
         match routed {
             Ok(None) => return Action::Return,
             Ok(Some(post_call)) => post_call,
             Err(reason) => {
                 setup.count_on_cpu(routine, reason);
+                // The calls inside one that the GPU cannot serve are candidates like any others.
+                if reason == Reason::UnsupportedOption && !routine.has_cblas() {
+                    return Action::Jump;
+                }
                 PostCall::Nothing
             }
         }
@@ -148,12 +145,12 @@ pub fn end(pending: &mut Pending) {
 
 /// Why a call is not even put to the policy.
 fn check_eligible(
-    known: &Known,
+    is_ilp64: Option<bool>,
     call: &Call,
     rounds_to_nearest: bool,
     is_forced: bool,
 ) -> Result<(), Reason> {
-    if known.is_ilp64().is_none() {
+    if is_ilp64.is_none() {
         Err(Reason::UnknownLibrary)
     } else if call.is_trivial() {
         Err(Reason::NothingToCompute)
@@ -176,12 +173,13 @@ fn check_eligible(
 fn route(
     process: &Process,
     known: &'static Known,
+    resume: usize,
     call: &Call,
 ) -> Result<Option<PostCall>, Reason> {
     let (setup, gpu) = (process.member.setup, &process.gpu);
-    // SAFETY: the function is pinned. It is called only for a workspace query, which only the
+    // SAFETY: the function is being called. It is called again only for a workspace query, which only the
     // Fortran form has, and only if its width is known.
-    let provider = unsafe { Provider::new(known.address as _) };
+    let provider = unsafe { Provider::new(resume as _) };
     let survey = match setup.config.no_keep {
         true => Survey::default(),
         false => process.keeper.survey(call),
@@ -194,7 +192,7 @@ fn route(
         let mut prepared = None;
         let (routed, stopwatch) = process.routing.route(
             (call.shape(), survey.reuse),
-            known.library.path(),
+            known.library.name,
             gpu,
             |it| {
                 let timeout = (setup.config.mode == Mode::Learn).then(|| {

@@ -1,163 +1,170 @@
-//! The exported functions, and the assembly between them and Rust.
+//! The assembly between a routine's stub and Rust.
 //!
 //! The program's own function is always entered from assembly, with the caller's registers and
 //! stack words. So hidden string lengths arrive as they were passed, and an exception or `longjmp`
 //! out of `xerbla` crosses no Rust frame.
 
-use std::arch::naked_asm;
-use std::io::Write;
+use std::arch::{asm, naked_asm};
 use std::mem::{MaybeUninit, offset_of};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpu_offload_common::policy::LEAST_OPS;
 
-use crate::binding::{self, Binding, Callee};
+use crate::copy::CopyRoutine;
 use crate::dispatch::{self, Action, Pending};
+use crate::host;
 use crate::known::Known;
 use crate::layout::Arguments;
 use crate::process::Process;
-use crate::setup::setup;
-use crate::{exports, host, lifecycle};
 
-/// An exported function. It sends a call that is plainly small to its target, and any other to the
-/// [`trampoline`]. `$bound` leaves the product in the call's `FlopBound` in `rax`, or jumps to 5.
-///
-/// Any call may change `r10` and `r11`. Only variadic functions, which have no bound, read `rax`.
-macro_rules! stub {
-    ($name:ident, $index:literal, $bound:literal) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() {
-            naked_asm!(
-                ".cfi_startproc",
-                // As `binding::find`.
-                "mov r10, [rip + {heads} + 8 * {index}]",
-                "2:",
-                "test r10, r10",
-                "jz 5f",
-                "mov r11, [rsp]",
-                "sub r11, [r10 + {start}]",
-                "cmp r11, [r10 + {length}]",
-                "jae 4f",
-                "cmp qword ptr [r10 + {limit}], 0",
-                "js 3f",
-                $bound,
-                "cmp rax, [r10 + {limit}]",
-                "jae 5f",
-                "3:",
-                "jmp [r10 + {target}]",
-                "4:",
-                "mov r10, [r10 + {next}]",
-                "jmp 2b",
-                "5:",
-                "mov r11d, {index}",
-                "jmp {trampoline}",
-                ".cfi_endproc",
-                index = const $index,
-                heads = sym binding::HEADS,
-                start = const offset_of!(Binding, start),
-                length = const offset_of!(Binding, length),
-                next = const offset_of!(Binding, next),
-                target = const offset_of!(Binding, target),
-                limit = const offset_of!(Binding, limit),
-                trampoline = sym trampoline,
-            )
-        }
-    };
+/// The parts of the processor's state that are saved: SSE, AVX and AVX-512.
+const VECTOR_STATE: u32 = 0xe6;
+
+/// A function that has been redirected.
+pub struct Site {
+    /// Where its own code goes on, with the stack as at its entry.
+    pub resume: usize,
+    /// What it is.
+    pub callee: Callee,
+    /// Where it is in its file.
+    pub code: gpu_offload_elf::Symbol,
+    /// The `ret` by which calls leave. It is one of the function's own, which a tracer watches. Zero until it is needed.
+    pub exit: AtomicUsize,
 }
 
-include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
+/// What the shim does with a function's calls.
+pub enum Callee {
+    /// Routes them.
+    Routine(Known),
+    /// Splits the long ones.
+    Copy(CopyRoutine),
+}
 
-/// The trampoline's stack frame, up to its saved `rbp`.
-#[repr(C, align(16))]
+/// The trampoline's stack frame.
+#[repr(C, align(64))]
 struct Frame {
-    vectors: [[u64; 2]; 8],
+    /// As `xsave` leaves it. `xmm0` is at byte 160, and the header at 512.
+    vectors: [[u64; 2]; 168],
     integers: [usize; 6],
-    rax: usize,
+    scratch: [usize; 3],
     target: MaybeUninit<usize>,
+    exit: MaybeUninit<usize>,
     stack_words: MaybeUninit<usize>,
     pending: MaybeUninit<Pending>,
 }
 
-/// Saves the call's registers, asks [`enter`] what to do, and does it. The index of the export is
-/// in `r11`.
+/// Why no call could pass through here, if so.
+pub fn obstacle() -> Option<&'static str> {
+    let mut shadow_stack = 0_usize;
+    // SAFETY: it only reads a register, and does nothing where there is no shadow stack.
+    unsafe { asm!("rdsspq {}", inout(reg) shadow_stack, options(nomem, nostack)) };
+    match shadow_stack {
+        0 => (!is_x86_feature_detected!("xsave")).then_some("the processor lacks XSAVE"),
+        _ => Some("the process has shadow stacks"),
+    }
+}
+
+/// Saves the call's registers, asks [`enter`] what to do, and does it. The call's [`Site`] has been
+/// pushed below its return address, and that word is then used for where to go on.
 #[unsafe(naked)]
-extern "C" fn trampoline() {
+pub extern "C" fn trampoline() {
     naked_asm!(
-        ".macro each_argument move",
+        // The frame is at rbx. The caller's rbx is at rbp - 8.
+        ".macro each_integer move",
+        "  \\move rdi, {integers}",
+        "  \\move rsi, {integers}+8",
+        "  \\move rdx, {integers}+16",
+        "  \\move rcx, {integers}+24",
+        "  \\move r8, {integers}+32",
+        "  \\move r9, {integers}+40",
+        "  \\move rax, {scratch}",
+        "  \\move r10, {scratch}+8",
+        "  \\move r11, {scratch}+16",
+        ".endm",
+        ".macro store_slot register, offset",
+        "  mov [rbx + \\offset], \\register",
+        ".endm",
+        ".macro load_slot register, offset",
+        "  mov \\register, [rbx + \\offset]",
+        ".endm",
+        ".macro save_all",
+        "  each_integer store_slot",
+        "  xor edx, edx",
         "  .irp n, 0,1,2,3,4,5,6,7",
-        "    \\move movaps, xmm\\n, {vectors}+16*\\n",
+        "    mov [rbx + 512 + 8 * \\n], rdx",
         "  .endr",
-        "  \\move mov, rdi, {integers}",
-        "  \\move mov, rsi, {integers}+8",
-        "  \\move mov, rdx, {integers}+16",
-        "  \\move mov, rcx, {integers}+24",
-        "  \\move mov, r8, {integers}+32",
-        "  \\move mov, r9, {integers}+40",
-        "  \\move mov, rax, {rax}",
+        "  mov eax, {state}",
+        "  xsave [rbx]",
         ".endm",
-        ".macro store_slot instruction, register, offset",
-        "  \\instruction [rbp - {size} + \\offset], \\register",
-        ".endm",
-        ".macro load_slot instruction, register, offset",
-        "  \\instruction \\register, [rbp - {size} + \\offset]",
+        ".macro restore_all",
+        "  xor edx, edx",
+        "  mov eax, {state}",
+        "  xrstor [rbx]",
+        "  each_integer load_slot",
         ".endm",
 
         ".cfi_startproc",
-        "push rbp",
         ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
+        "push rbp",
+        ".cfi_def_cfa_offset 24",
+        ".cfi_offset rbp, -24",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
+        "push rbx",
+        ".cfi_offset rbx, -32",
         "sub rsp, {size}",
-        "each_argument store_slot",
-        "mov rdi, rsp",
-        "lea rsi, [rbp + 8]",
-        "mov edx, r11d",
+        "and rsp, -64",
+        "mov rbx, rsp",
+        "save_all",
+        "mov rdi, rbx",
+        "lea rsi, [rbp + 16]",
+        "mov rdx, [rbp + 8]",
         "call {enter}",
-        "load_slot mov, r11, {target}",
+        "load_slot rcx, {target}",
         "test eax, eax",
-        "jnz 2f",
-        "each_argument load_slot",
-        ".cfi_remember_state",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        ".cfi_restore rbp",
-        "jmp r11",
-        ".cfi_restore_state",
+        "jz 6f",
+        "cmp eax, {done}",
+        "je 5f",
 
-        "2:",
-        "sub eax, {done}",
-        "jz 5f",
         // Copy the stack arguments, keeping the stack aligned.
-        "load_slot mov, rcx, {stack_words}",
+        "load_slot rcx, {stack_words}",
         "lea rax, [8 * rcx]",
         "sub rsp, rax",
         "and rsp, -16",
         "jrcxz 4f",
         "3:",
-        "mov rax, [rbp + 8 + 8 * rcx]",
+        "mov rax, [rbp + 16 + 8 * rcx]",
         "mov [rsp - 8 + 8 * rcx], rax",
         "dec ecx",
         "jnz 3b",
         "4:",
-        "each_argument load_slot",
-        "call r11",
-        // Libraries translated by f2c return an int.
-        "store_slot mov, rax, {rax}",
-        "lea rdi, [rbp - {size}]",
+        "restore_all",
+        "call [rbx + {target}]",
+        "save_all",
+        "mov rdi, rbx",
         "call {leave}",
-        "load_slot mov, rax, {rax}",
+
         "5:",
+        "load_slot rcx, {exit}",
+        "6:",
+        "mov [rbp + 8], rcx",
+        "restore_all",
+        "mov rbx, [rbp - 8]",
+        ".cfi_restore rbx",
         "leave",
-        ".cfi_def_cfa rsp, 8",
+        ".cfi_def_cfa rsp, 16",
         ".cfi_restore rbp",
-        "ret",
+        "lea rsp, [rsp + 8]",
+        ".cfi_def_cfa_offset 8",
+        "jmp [rsp - 8]",
         ".cfi_endproc",
         size = const size_of::<Frame>(),
-        vectors = const offset_of!(Frame, vectors),
+        state = const VECTOR_STATE,
         integers = const offset_of!(Frame, integers),
-        rax = const offset_of!(Frame, rax),
+        scratch = const offset_of!(Frame, scratch),
         target = const offset_of!(Frame, target),
+        exit = const offset_of!(Frame, exit),
         stack_words = const offset_of!(Frame, stack_words),
         done = const Action::Return as u32,
         enter = sym enter,
@@ -165,29 +172,30 @@ extern "C" fn trampoline() {
     )
 }
 
-/// Binds the call. If it turns out to be small, this takes no lock and allocates nothing.
+/// Stands in for the `ret` of a function that has none.
+#[unsafe(naked)]
+extern "C" fn plain_exit() {
+    naked_asm!(".cfi_startproc", "ret", ".cfi_endproc")
+}
+
+/// If the call turns out to be small, this takes no lock and allocates nothing.
 ///
 /// # Safety
-/// `stack` points to the return address of the call whose registers are in `frame`.
-unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, index: u32) -> Action {
-    // SAFETY: the caller's promise.
-    let (caller, arguments) = unsafe {
-        let floats = [frame.vectors[0][0], frame.vectors[1][0]];
-        (
-            *stack,
-            Arguments::new(&frame.integers, floats, stack.add(1)),
-        )
-    };
-    let binding =
-        binding::find(index as usize, caller).unwrap_or_else(|| bind(index as usize, caller));
-    frame.target.write(binding.target);
-    let routine = match &binding.callee {
-        Callee::Routine(routine) => routine,
-        Callee::Unknown => return Action::Jump,
+/// `stack` points to the return address of the call whose registers are in `frame`. The site lasts
+/// while its library is loaded, and nothing that outlives the call refers to it.
+unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, site: &'static Site) -> Action {
+    // `xsave` may skip registers that are all zero.
+    let has_floats = frame.vectors[32][0] & 2 != 0;
+    let floats = [10, 11].map(|at| if has_floats { frame.vectors[at][0] } else { 0 });
+    let arguments = Arguments::new(&frame.integers, floats, stack.wrapping_add(1));
+    frame.target.write(site.resume);
+    frame.exit.write(plain_exit as *const () as usize);
+    let known = match &site.callee {
+        Callee::Routine(known) => known,
         Callee::Copy(copy) => {
             let split = || {
                 let process = Process::if_any().filter(|it| it.gpu.is_in_use());
-                // SAFETY: the binding is of this call's routine.
+                // SAFETY: the site is of this call's routine.
                 process.is_some_and(|it| unsafe { copy.run(&arguments, &it.copy_team) })
             };
             return if host::catch_panic(split) == Some(true) {
@@ -196,54 +204,24 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, index: u32) -
                 Action::Jump
             };
         }
-        Callee::Missing(substitute) => {
-            // SAFETY: as above.
-            unsafe { substitute.run(&arguments) };
-            return Action::Return;
-        }
     };
-    // SAFETY: the binding is of this call's routine.
-    unsafe {
-        if !routine.count_all && routine.layout.shape(&arguments).ops() < LEAST_OPS {
-            return Action::Jump;
-        }
-        frame.stack_words.write(routine.layout.stack_words());
-        examine(routine, &arguments, &mut frame.pending)
+    // SAFETY: the site is of this call's routine.
+    if !known.count_all && unsafe { known.layout.shape(&arguments) }.ops() < LEAST_OPS {
+        return Action::Jump;
     }
-}
-
-#[cold]
-#[inline(never)]
-fn bind(index: usize, caller: usize) -> &'static Binding {
-    let name = exports::name(index).unwrap_or_default();
-    let resolve = || binding::resolve(&name, caller, setup().config.count_all);
-    let Some(binding) = host::catch_panic(resolve).flatten() else {
-        // There is nothing to call. End as the dynamic loader would have.
-        let _ = writeln!(
-            std::io::stderr(),
-            "symbol lookup error: undefined symbol: {}",
-            name.to_string_lossy()
-        );
-        // SAFETY: _exit has no preconditions.
-        unsafe { libc::_exit(127) }
-    };
-    host::catch_panic(lifecycle::blas_is_in_use);
-    host::catch_panic(|| binding::publish(index, binding)).unwrap_or_else(|| std::process::abort())
-}
-
-/// # Safety
-/// As for [`dispatch::begin`].
-#[cold]
-#[inline(never)]
-unsafe fn examine(
-    known: &'static Known,
-    arguments: &Arguments,
-    pending: &mut MaybeUninit<Pending>,
-) -> Action {
+    frame.stack_words.write(known.layout.stack_words());
     let nearest = host::rounds_to_nearest();
-    // SAFETY: the caller's promise.
-    host::catch_panic(|| unsafe { dispatch::begin(known, arguments, nearest, pending) })
-        .unwrap_or(Action::Jump)
+    let examine = || {
+        if site.exit.load(Relaxed) == 0 {
+            let exit = known.library.exit_of(site.code);
+            site.exit
+                .store(exit.unwrap_or(plain_exit as *const () as usize), Relaxed);
+        }
+        frame.exit.write(site.exit.load(Relaxed));
+        // SAFETY: as above.
+        unsafe { dispatch::begin(known, site.resume, &arguments, nearest, &mut frame.pending) }
+    };
+    host::catch_panic(examine).unwrap_or(Action::Jump)
 }
 
 /// # Safety

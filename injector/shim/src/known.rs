@@ -1,16 +1,18 @@
 //! A routine of the table, in the library that provides it.
 
-use std::ffi::{CStr, CString};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpu_offload_common::FlopBound;
 use gpu_offload_common::policy::LEAST_OPS;
 use gpu_offload_common::symbol::Symbol;
+use gpu_offload_common::table::Source;
 
 use crate::layout::Layout;
-use crate::modules::Module;
+use crate::library::Library;
 use crate::nesting;
+use crate::stub::Filter;
 
 /// A function of the table, in the library that provides it.
 pub struct Known {
@@ -19,68 +21,48 @@ pub struct Known {
     /// Whether small calls are looked at too.
     pub count_all: bool,
     /// The library.
-    pub library: Module,
-    /// Its name.
-    pub symbol: Symbol,
-    /// The function.
-    pub address: usize,
+    pub library: Arc<Library>,
+    symbol: Symbol,
     /// The size of its integers; zero until that has been tested, one if the test failed.
     integer_bytes: AtomicU8,
 }
 
 impl Known {
-    /// The function at `target`, if it is the routine that its name says.
-    pub fn new(name: &CStr, target: usize, library: Module, count_all: bool) -> Option<Self> {
-        let symbol = Symbol::parse(name.to_str().ok()?)?;
-        if symbol.spelling.is_alias() {
-            let usual = Symbol {
-                spelling: symbol.spelling.canonical(),
-                ..symbol
-            };
-            library
-                .lookup(&CString::new(usual.to_string()).ok()?)
-                .filter(|&it| it == target)?;
-        }
-        if let Some(marker) = symbol.routine.family.row().source.marker() {
-            library
-                .lookup(&CString::new(marker).ok()?)
-                .filter(|it| library.span.contains(it))?;
-        }
-        Some(Self {
+    pub fn new(symbol: Symbol, library: Arc<Library>, count_all: bool) -> Self {
+        // R's integers always have 32 bits.
+        let is_of_r = symbol.routine.family.row().source == Source::R;
+        Self {
             layout: Layout::of(symbol),
             count_all,
             library,
             symbol,
-            address: target,
-            integer_bytes: AtomicU8::new(0),
-        })
-    }
-
-    /// The value of [`FlopBound`] below which a call is not looked at.
-    pub fn limit(&self) -> i64 {
-        let factor = FlopBound::of(self.symbol.routine).factor;
-        if self.count_all {
-            0
-        } else {
-            LEAST_OPS as i64 / factor as i64
+            integer_bytes: AtomicU8::new(4 * u8::from(is_of_r)),
         }
     }
 
-    /// Whether the library's integers have 64 bits, if that can be established.
-    pub fn is_ilp64(&self) -> Option<bool> {
+    /// Which of its calls are looked at. A batch's sizes may not be read until it is known to have a group.
+    pub fn filter(&self) -> Filter {
+        match self.count_all || self.symbol.routine.is_batch() {
+            true => Filter::All,
+            false => Filter::Work(
+                self.symbol,
+                LEAST_OPS as i32 / FlopBound::of(self.symbol.routine).factor as i32,
+            ),
+        }
+    }
+
+    /// Whether the library's integers have 64 bits, if that can be established. `resume` is the function's own code.
+    pub fn is_ilp64(&self, resume: usize) -> Option<bool> {
         if self.integer_bytes.load(Relaxed) == 0 {
-            let bytes = self.test_width().map_or(1, |wide| if wide { 8 } else { 4 });
-            self.integer_bytes.store(bytes, Relaxed);
+            let lookup = |name: &str| Some(self.library.lookup(name)? as _);
+            // SAFETY: one of the library's functions is being called, and the others are found by their names.
+            let wide = nesting::as_own_call(|| unsafe {
+                gpu_offload_call::is_ilp64(self.symbol, resume as _, lookup)
+            });
+            self.integer_bytes
+                .store(wide.map_or(1, |wide| if wide { 8 } else { 4 }), Relaxed);
         }
         let bytes = self.integer_bytes.load(Relaxed);
         (bytes > 1).then_some(bytes == 8)
-    }
-
-    fn test_width(&self) -> Option<bool> {
-        let lookup = |name: &str| Some(self.library.lookup(&CString::new(name).ok()?)? as _);
-        // SAFETY: the library is pinned, and its functions were found by their names.
-        nesting::as_own_call(|| unsafe {
-            gpu_offload_call::is_ilp64(self.symbol, self.address as _, lookup)
-        })
     }
 }

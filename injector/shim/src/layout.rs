@@ -2,7 +2,7 @@
 
 use gpu_offload_call::{Call, Refusal};
 use gpu_offload_common::symbol::{Form, Symbol};
-use gpu_offload_common::table::{Element, Kind, MAX_ARGS, MAX_FLAGS};
+use gpu_offload_common::table::{Kind, MAX_ARGS, MAX_FLAGS};
 use gpu_offload_common::{Routine, Shape};
 
 /// How many integer and pointer arguments travel in registers.
@@ -148,33 +148,6 @@ impl Layout {
     pub unsafe fn decode(&self, arguments: &Arguments, wide: bool) -> Result<Call, Refusal> {
         // SAFETY: the caller's promise.
         unsafe { self.decode_words(&self.words(arguments), arguments, wide) }
-    }
-
-    /// Likewise every group.
-    pub unsafe fn decode_groups(
-        &self,
-        arguments: &Arguments,
-        wide: bool,
-    ) -> Result<Vec<Call>, Refusal> {
-        // SAFETY: the caller's promise.
-        let (count, mut words) = unsafe { (self.group_count(arguments), self.words(arguments)) };
-        let next = |_| {
-            // SAFETY: each array has an entry for each group, and each list for each member.
-            let group = unsafe { self.decode_words(&words, arguments, wide) }?;
-            for (arg, place) in self.routine.words(self.form) {
-                let step = match arg.kind {
-                    Kind::Groups => 0,
-                    Kind::Flag(_) if self.form == Form::Fortran => 1,
-                    Kind::Flag(_) => size_of::<i32>(),
-                    Kind::Matrix(_) => size_of::<usize>() * group.shape().batch as usize,
-                    Kind::Scalar(element) => self.routine.precision.bytes_of(element, wide),
-                    _ => self.routine.precision.bytes_of(Element::Int, wide),
-                };
-                words[usize::from(place)] = words[usize::from(place)].wrapping_add(step);
-            }
-            Ok(group)
-        };
-        (0..count).map(next).collect()
     }
 
     unsafe fn words(&self, arguments: &Arguments) -> [usize; MAX_ARGS] {

@@ -1,11 +1,11 @@
-//! Loading, fork, `dlclose` and exit.
+//! Loading, fork and exit.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::process::{Process, before_exit};
 use crate::setup::setup;
-use crate::{binding, exclusive, gpu, host, modules, resolve};
+use crate::{copy, gpu, host, modules, redirect};
 
 /// Set between the shim's constructor and the early start.
 static EARLY_START_DUE: AtomicBool = AtomicBool::new(false);
@@ -21,16 +21,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 
 fn set_up() {
     let setup = setup();
-    let modules = modules::loaded();
-    resolve::note_start_up(&modules);
-    for ledger in setup.ledgers() {
-        ledger.loaded.set(1);
-        if modules.iter().any(|module| module.is_named(&["libjulia."])) {
-            ledger.out_of_reach.set_once(
-                "Julia binds its BLAS privately, where no preloaded library can take the calls",
-            );
-        }
-    }
+    setup.ledgers().for_each(|ledger| ledger.loaded.set(1));
 
     extern "C" fn before_fork() {
         gpu::before_fork();
@@ -50,34 +41,38 @@ fn set_up() {
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     // SAFETY: the handler lives as long as the process.
     unsafe { libc::atexit(before_exit) };
-    exclusive::watch();
 
     let key = setup.identity.program_key();
-    if setup.config.warm.iter().any(|wanted| wanted == key) {
-        EARLY_START_DUE.store(true, Relaxed);
-        if modules::next_global(c"dgemm_").is_some() {
-            blas_is_in_use();
+    EARLY_START_DUE.store(
+        setup.config.warm.iter().any(|wanted| wanted == key),
+        Relaxed,
+    );
+    take_in_modules(false);
+}
+
+/// Each object's `_init` calls this, if anything defines it, after relocation and before its constructors.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    // SAFETY: it is only read. It is null until libc is ready.
+    if !unsafe { libc::environ }.is_null() {
+        host::catch_panic(|| take_in_modules(true));
+    }
+}
+
+fn take_in_modules(is_announced: bool) {
+    for module in redirect::new_modules(is_announced) {
+        copy::note_module(&module);
+        // On a card that admits only one process, the server would lock the program out.
+        if module.is_named("libcuda.so") {
+            setup().note_use_of_cuda();
+            Process::current().gpu.vacate();
         }
     }
-}
-
-/// Starts the server, if the verdict says that this process will need it.
-pub fn blas_is_in_use() {
-    if EARLY_START_DUE.swap(false, Relaxed) {
+    // The verdict says that this process will need the server.
+    if EARLY_START_DUE.load(Relaxed) && redirect::has_blas() && EARLY_START_DUE.swap(false, Relaxed)
+    {
         Process::current().gpu.start_early();
     }
-}
-
-/// Notices a module going away.
-///
-/// # Safety
-/// As for the C library's.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: the caller's promise.
-    let status = unsafe { modules::close(handle) };
-    host::catch_panic(binding::forget_unloaded);
-    status
 }
 
 /// AddressSanitizer refuses to run behind a preloaded library, unless told that it is harmless.

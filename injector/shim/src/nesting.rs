@@ -7,6 +7,8 @@
 use std::cell::Cell;
 use std::ptr;
 
+use gpu_offload_common::Shape;
+
 /// Nested calls are much closer than this. A mark further off is on another stack.
 const FURTHEST: usize = 4 << 20;
 const SEAL: usize = 0x6770_755f_6f66_666c;
@@ -22,11 +24,17 @@ pub struct Mark {
     outer: *const Mark,
     /// How many calls enclose this one.
     pub depth: u32,
+    /// Stands for the call's routine and sizes.
+    signature: u64,
+    /// Whether the enclosing call has the same, and so has only passed its work on, as CBLAS does to Fortran.
+    pub is_forwarded: bool,
 }
 
 impl Mark {
     /// A mark for a call whose frame ends at the address `here`.
-    pub fn below(here: usize) -> Self {
+    pub fn below(here: usize, shape: &Shape) -> Self {
+        // A row-major call is forwarded with its sizes exchanged.
+        let signature = (shape.routine.index() as u64) << 48 ^ (shape.m + shape.n + shape.k);
         let outer = INNERMOST.get();
         // SAFETY: the address is a little way up this thread's stack, and so mapped. It may have
         // been reused, so it is read as volatile integers.
@@ -41,6 +49,10 @@ impl Mark {
         };
         let outer = if depth.is_some() { outer } else { ptr::null() };
         Self {
+            // SAFETY: it is the open mark that has just been read.
+            is_forwarded: depth.is_some()
+                && unsafe { (&raw const (*outer).signature).read_volatile() } == signature,
+            signature,
             seal: 0,
             outer,
             depth: depth.unwrap_or(0),

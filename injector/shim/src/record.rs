@@ -102,7 +102,7 @@ impl Recording {
             self.shape,
             self.repeats,
             self.depth,
-            self.known.library.span.start,
+            self.known.library.module.span.start,
         );
         open.rows.get(&key).cloned().or_else(|| {
             open.rows.try_reserve(1).ok()?;
@@ -120,7 +120,7 @@ impl Recording {
         row.pid.set(process.pid.get());
         row.tid.set(host::thread_id().into());
         row.depth.set(self.depth.into());
-        let library = library_number(self.member.setup.ledger()?, self.known.library.path());
+        let library = library_number(self.member.setup.ledger()?, self.known.library.name);
         row.library.set(library.unwrap_or(usize::MAX) as u64);
         for (cell, repeats) in row.repeats.iter().zip(self.repeats) {
             cell.set(repeats.into());

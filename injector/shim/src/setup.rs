@@ -41,9 +41,17 @@ pub fn setup() -> &'static Setup {
         std::panic::set_hook(Box::new(|_| {}));
         let config = ShimConfig::from_environment();
         let folder = env::current_dir().unwrap_or_default();
-        let own = modules::loaded()
-            .into_iter()
-            .find(|it| it.span.contains(&modules::own_address()));
+        let own = modules::loaded().into_iter().find(modules::Module::is_own);
+        // The standard library's own list is filled only just before the shim's constructor runs.
+        let mut arguments = Vec::from_iter(env::args_os());
+        if arguments.is_empty() {
+            let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+            let words = line
+                .strip_suffix(&[0])
+                .unwrap_or_default()
+                .split(|&byte| byte == 0);
+            arguments.extend(words.map(|word| OsStr::from_bytes(word).into()));
+        }
         Setup {
             shared: config.ledger.as_ref().and_then(Shared::open),
             enclosing: (config.enclosing_ledgers.iter())
@@ -53,7 +61,7 @@ pub fn setup() -> &'static Setup {
             loaded_ns: unix_ns(),
             pid: std::process::id(),
             uses_cuda: AtomicBool::new(false),
-            identity: Identity::of(&env::args_os().collect::<Vec<_>>(), &folder)
+            identity: Identity::of(&arguments, &folder)
                 .without_title(&env::current_exe().unwrap_or_default(), executed_path),
             path: folder.join(
                 own.as_ref()
@@ -128,6 +136,12 @@ impl Setup {
             ledger.traffic[1].add(received);
             ledger.spared_bytes.add(spared);
         }
+    }
+
+    /// Leaves word of why a library's routines cannot be reached.
+    pub fn report_out_of_reach(&self, why: &str) {
+        self.ledgers()
+            .for_each(|ledger| ledger.out_of_reach.set_once(why));
     }
 
     /// Leaves word of why a matrix is not kept on the GPU.

@@ -7,7 +7,9 @@
 mod strided;
 mod team;
 
-use std::ffi::{CStr, CString};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use gpu_offload_common::Precision;
 use gpu_offload_common::symbol::Spelling;
@@ -16,34 +18,43 @@ use strided::Strided;
 pub use team::Team;
 
 use crate::layout::Arguments;
+use crate::library::Library;
 use crate::modules::Module;
 use crate::nesting;
+use crate::stub::Filter;
 
 /// A shorter call takes no longer than handing it out would.
-pub const LEAST_ENTRIES: usize = 1024;
+pub const FILTER: Filter = Filter::Copy(1024, &NUMPY_LINALG);
 
-/// The one caller whose copies are split. LAPACK's own come between its library's threaded steps.
-const NUMPY_LINALG: [&str; 1] = ["_umath_linalg."];
+/// Where the one caller whose copies are split begins, and its length. LAPACK's own copies come between
+/// its library's threaded steps.
+static NUMPY_LINALG: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+/// Notes a module that has been loaded.
+pub fn note_module(module: &Module) {
+    if module.is_named("_umath_linalg.") {
+        NUMPY_LINALG[0].store(module.span.start, SeqCst);
+        NUMPY_LINALG[1].store(module.span.len(), SeqCst);
+    }
+}
 
 /// `?copy`, as NumPy calls it.
 pub struct CopyRoutine {
     precision: Precision,
-    is_ilp64: bool,
+    spelling: Spelling,
+    library: Arc<Library>,
+    is_ilp64: OnceLock<Option<bool>>,
 }
 
 impl CopyRoutine {
-    /// The routine that `caller` means by `name`, if its calls are to be split.
-    pub fn new(name: &CStr, caller: &Module, library: &Module) -> Option<Self> {
-        let (precision, spelling) = Spelling::of_copy(name.to_str().ok()?)?;
-        caller.is_named(&NUMPY_LINALG).then_some(())?;
-        let lookup = |name: &str| Some(library.lookup(&CString::new(name).ok()?)? as _);
-        // SAFETY: the library is pinned, and its functions are found by their names.
-        let is_ilp64 = nesting::as_own_call(|| unsafe {
-            gpu_offload_call::library_is_ilp64(spelling, lookup)
-        })?;
+    /// The routine that is called `name`, if that is such a one.
+    pub fn new(name: &str, library: Arc<Library>) -> Option<Self> {
+        let (precision, spelling) = Spelling::of_copy(name)?;
         Some(Self {
             precision,
-            is_ilp64,
+            spelling,
+            library,
+            is_ilp64: OnceLock::new(),
         })
     }
 
@@ -52,10 +63,20 @@ impl CopyRoutine {
     /// # Safety
     /// `arguments` are those of a call of this routine that is under way.
     pub unsafe fn run(&self, arguments: &Arguments, team: &Team) -> bool {
+        let lookup = |name: &str| Some(self.library.lookup(name)? as _);
+        let test = || {
+            // SAFETY: one of the library's functions is being called, and the other is found by its name.
+            nesting::as_own_call(|| unsafe {
+                gpu_offload_call::library_is_ilp64(self.spelling, lookup)
+            })
+        };
+        let Some(is_ilp64) = *self.is_ilp64.get_or_init(test) else {
+            return false;
+        };
         // SAFETY: the routine has five arguments, of which these three point to its integers.
         let (words, [count, source_step, target_step]) = unsafe {
             let words = [0, 1, 2, 3, 4].map(|position| arguments.word(position));
-            let read = |position: usize| match self.is_ilp64 {
+            let read = |position: usize| match is_ilp64 {
                 true => (words[position] as *const i64).read_unaligned(),
                 false => (words[position] as *const i32).read_unaligned().into(),
             };

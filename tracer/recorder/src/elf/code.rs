@@ -1,12 +1,11 @@
 //! Following a function's jumps to all the places from which its caller is returned to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 
+use gpu_offload_elf::exits::{self, Body, Target};
+use gpu_offload_elf::{Elf, Symbol};
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
-
-use super::exits::{self, Body, Target};
-use super::file::{Elf, Symbol};
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 /// The code that is disassembled in one file.
@@ -48,7 +47,6 @@ pub struct Code<'a> {
     dynamic: HashMap<u32, u64>,
     /// The dynamic symbol that the loader puts in each slot.
     slots: HashMap<u64, u32>,
-    bound: HashSet<u32>,
     bytes_left: u64,
 }
 
@@ -60,7 +58,7 @@ impl<'a> Code<'a> {
                 continue;
             };
             elf.functions(table, |symbol, _| {
-                if sizes.len().max(dynamic.len()) < MAX_KEPT {
+                if !symbol.is_ifunc && sizes.len().max(dynamic.len()) < MAX_KEPT {
                     sizes.insert(symbol.address, symbol.size);
                     dynamic.extend((kind == SHT_DYNSYM).then_some((symbol.index, symbol.address)));
                 }
@@ -69,20 +67,13 @@ impl<'a> Code<'a> {
         elf.bound_slots(|slot, index| {
             slots.extend((slots.len() < MAX_KEPT).then_some((slot, index)))
         })?;
-        let bound = slots.values().copied().collect();
         Ok(Self {
             elf,
             sizes,
             dynamic,
             slots,
-            bound,
             bytes_left: MAX_FILE_BYTES,
         })
-    }
-
-    /// Whether the file reaches this dynamic symbol through the loader.
-    pub fn is_bound(&self, index: u32) -> bool {
-        self.bound.contains(&index)
     }
 
     fn body(&mut self, address: u64, size: u64) -> Option<Body> {
@@ -125,6 +116,7 @@ impl<'a> Code<'a> {
             entry,
             returns,
             mut jumps,
+            ..
         } = self.body(function.address, function.size)?;
         let (mut visited, mut shared, mut imports) =
             (vec![function.address], Vec::new(), Vec::new());

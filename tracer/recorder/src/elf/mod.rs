@@ -1,9 +1,6 @@
 //! What there is to probe in a mapped file. All places are offsets in the file.
 
 mod code;
-mod exits;
-mod file;
-pub mod names;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
@@ -12,17 +9,16 @@ use std::ops::Range;
 
 use gpu_offload_common::Routine;
 use gpu_offload_common::symbol::Form;
-use gpu_offload_common::table::Source;
 use gpu_offload_ebpf::Site;
+pub use gpu_offload_elf::names;
+use gpu_offload_elf::{Contents, Elf, Found, Prologue, Symbol, exits};
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
 use self::code::{Code, MAX_KEPT};
 pub use self::code::{Ends, MAX_TAIL_CALLS};
-use self::file::{Elf, Symbol};
 use self::names::Kind;
 use crate::kernel::layout::Convention;
 
-const MAX_FUNCTIONS: usize = 1024;
 const MAX_HOOKS: usize = 16;
 const MAX_HOOK_BYTES: u64 = 64 << 10;
 
@@ -34,10 +30,8 @@ pub type Import = (Routine, bool);
 pub struct Function {
     pub convention: Convention,
     pub ends: Ends,
-    /// Whether other files can call it.
-    pub exported: bool,
-    /// Whether the file's own calls to it go through the loader, and so to a preloaded library.
-    pub interposable: bool,
+    /// Whether the shim can put its jump in it.
+    pub is_redirectable: bool,
 }
 
 #[derive(Debug, Default)]
@@ -82,7 +76,11 @@ impl Image {
         let (Kind::Blas | Kind::Other, Some(elf)) = (kind, Elf::open(file)?) else {
             return Ok(image);
         };
-        let found = image.read_symbols(&elf, kind, names::file_name(path).contains("ilp64"))?;
+        let Contents {
+            routines, obscure, ..
+        } = Contents::read(&elf, path)?;
+        image.refused = obscure;
+        image.read_symbols(&elf, kind, !routines.is_empty())?;
         elf.imports(|name| {
             let import =
                 names::routine(name).map(|it| (it.routine, it.spelling.form == Form::Cblas));
@@ -91,10 +89,10 @@ impl Image {
             image.imports_dlopen |= name == b"dlopen";
         })?;
 
-        if !found.is_empty() {
-            let mut code = Code::new(&elf)?;
-            for found in found.values() {
-                match found.function(&mut code) {
+        if !routines.is_empty() {
+            let (mut code, all_wide) = (Code::new(&elf)?, names::file_name(path).contains("ilp64"));
+            for found in routines {
+                match Function::new(&elf, &mut code, found, all_wide) {
                     // It only jumps to another file, as SciPy's stubs do, and is probed there.
                     Some(function) if function.ends.never_returns() => {}
                     Some(function) => image.functions.push(function),
@@ -102,9 +100,10 @@ impl Image {
                 }
             }
         }
-        if kind == Kind::Blas {
+        if kind == Kind::Blas || obscure > 0 {
+            image.blas_code.clear();
             image.blas_code.push(0..u64::MAX);
-        } else if image.functions.is_empty() {
+        } else if image.functions.is_empty() && image.refused == 0 {
             image.blas_code = Vec::new();
         }
         Ok(image)
@@ -126,23 +125,13 @@ impl Image {
         }
     }
 
-    /// Gives the routines by address, so that a function with several names comes once.
-    fn read_symbols(
-        &mut self,
-        elf: &Elf,
-        kind: Kind,
-        all_wide: bool,
-    ) -> io::Result<BTreeMap<u64, Found>> {
-        let (mut found, mut hooks_left) = (BTreeMap::new(), MAX_HOOKS);
-        let mut is_r = false;
-        for (table, exported) in [(SHT_DYNSYM, true), (SHT_SYMTAB, false)] {
-            // A library that exports its routines has no others.
-            let Some(table) = elf
-                .section(table)
-                .filter(|_| kind != Kind::Blas || found.is_empty())
-            else {
-                continue;
-            };
+    /// Finds the hooks, and which code is BLAS's or LAPACKE's.
+    fn read_symbols(&mut self, elf: &Elf, kind: Kind, has_routines: bool) -> io::Result<()> {
+        let mut hooks_left = MAX_HOOKS;
+        // A library that exports its routines exports all that matters here.
+        let tables =
+            &[SHT_DYNSYM, SHT_SYMTAB][..2 - usize::from(kind == Kind::Blas && has_routines)];
+        for table in tables.iter().filter_map(|&it| elf.section(it)) {
             elf.named_functions(table, |symbol, name| {
                 let Some(offset) = elf.offset_of(symbol.address, symbol.size) else {
                     return;
@@ -150,68 +139,53 @@ impl Image {
                 let keep = |ranges: &mut Vec<_>| {
                     ranges.extend((ranges.len() < MAX_KEPT).then_some(offset..offset + symbol.size))
                 };
-                let routine = names::routine(name);
-                is_r |= Source::R.marker().is_some_and(|it| it.as_bytes() == name);
-                if let Some(role) = names::hook(name) {
+                if let Some(role) = hook(name) {
                     if hooks_left > 0 {
                         hooks_left -= 1;
                         self.add_hook(elf, symbol, offset, role);
                     }
                 } else if names::is_lapacke(name) {
                     keep(&mut self.lapacke_code);
-                } else if kind == Kind::Other && (routine.is_some() || names::is_blas_code(name)) {
+                } else if kind == Kind::Other
+                    && (names::routine(name).is_some() || names::is_blas_code(name))
+                {
                     keep(&mut self.blas_code);
-                }
-                if let Some(routine) = routine.filter(|_| found.len() < MAX_FUNCTIONS) {
-                    let cblas = routine.spelling.form == Form::Cblas;
-                    let convention = Convention {
-                        routine: routine.routine,
-                        cblas,
-                        wide: all_wide,
-                    };
-                    let known = found.entry(symbol.address).or_insert(Found {
-                        symbol,
-                        convention,
-                        dynamic: Vec::new(),
-                    });
-                    known.convention.wide |= routine.spelling.is_ilp64();
-                    known
-                        .dynamic
-                        .extend((exported && known.dynamic.len() < 16).then_some(symbol.index));
                 }
             })?;
         }
-        found.retain(|_, it| is_r || it.convention.routine.family.row().source != Source::R);
         self.blas_code
             .sort_unstable_by_key(|range| (range.start, range.end));
         self.lapacke_code
             .sort_unstable_by_key(|range| (range.start, range.end));
-        Ok(found)
+        Ok(())
     }
 }
 
-struct Found {
-    symbol: Symbol,
-    convention: Convention,
-    /// Its places in the dynamic symbol table.
-    dynamic: Vec<u32>,
+/// The [`Site::role`] of a function that is probed although it is no routine.
+fn hook(name: &[u8]) -> Option<u8> {
+    match name.strip_prefix(b"scipy_").unwrap_or(name) {
+        b"_dl_debug_state" => Some(Site::LOADER),
+        b"xerbla_" | b"xerbla_64_" | b"cblas_xerbla" => Some(Site::HANDLER),
+        _ => None,
+    }
 }
 
-impl Found {
-    fn function(&self, code: &mut Code) -> Option<Function> {
-        let mut ends = code.ends(self.symbol)?;
+impl Function {
+    fn new(elf: &Elf, code: &mut Code, found: Found, all_wide: bool) -> Option<Self> {
+        let (routine, spelling) = (found.name.routine, found.name.spelling);
+        let mut ends = code.ends(found.code)?;
         // A jump to the routine's own name in another file forwards the call, which is probed there.
-        let is_own = |name: &Vec<u8>| {
-            names::routine(name).is_some_and(|symbol| symbol.routine == self.convention.routine)
-        };
-        ends.imports.retain(|name| !is_own(name));
-        Some(Function {
-            convention: self.convention,
-            exported: !self.dynamic.is_empty(),
-            interposable: self.dynamic.iter().any(|&index| code.is_bound(index)),
+        ends.imports
+            .retain(|name| names::routine(name).is_none_or(|it| it.routine != routine));
+        (!ends.exits.contains(&ends.entry)).then(|| Self {
+            convention: Convention {
+                routine,
+                cblas: spelling.form == Form::Cblas,
+                wide: all_wide || spelling.is_ilp64(),
+            },
+            is_redirectable: Prologue::of(elf, found.code, true).is_some(),
             ends,
         })
-        .filter(|function| !function.ends.exits.contains(&function.ends.entry))
     }
 }
 
@@ -285,19 +259,18 @@ mod tests {
                     f.convention.wide,
                     f.ends.exits.len(),
                     f.ends.shared_exits.len(),
-                    f.interposable,
                 )
             })
             .collect();
         seen.sort();
         let expected = [
-            ("dgemm", true, 1, 0, true),
-            ("dgesv", false, 1, 0, false),
-            ("dpotri", false, 0, 1, false),
+            ("dgemm", true, 1, 0),
+            ("dgesv", false, 1, 0),
+            ("dpotri", false, 0, 1),
         ];
         assert_eq!(
             seen,
-            expected.map(|(name, a, b, c, d)| (name.to_owned(), a, b, c, d))
+            expected.map(|(name, a, b, c)| (name.to_owned(), a, b, c))
         );
         let mut exits = image
             .functions

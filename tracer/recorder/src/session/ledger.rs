@@ -174,9 +174,7 @@ impl Ledger {
             tid: key.tid,
             depth,
             library: attachment.library,
-            reach: account
-                .space
-                .reach(key, &attachment.mapped, convention, depth),
+            reach: account.space.reach(&attachment.mapped, convention, depth),
             cut,
             repeats: key
                 .repeats

@@ -104,9 +104,6 @@ impl Tracees {
         if let Some(slot) = member.slot
             && let Some(account) = self.ledger.accounts.get_mut(&slot)
         {
-            account.space.julia |= regions
-                .iter()
-                .any(|(_, mapped)| mapped.kind == Kind::Trampoline);
             account.space.regions = regions;
             if new
                 .iter()

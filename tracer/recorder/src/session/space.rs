@@ -6,7 +6,6 @@ use gpu_offload_ebpf::{Key, file_of};
 use gpu_offload_format::Reach;
 
 use super::files::Mapped;
-use crate::elf::names::Kind;
 use crate::kernel::layout::Convention;
 use crate::target::mappings::Mapping;
 
@@ -27,7 +26,6 @@ pub struct Space {
     pub attachments: Vec<Attachment>,
     pub executable: Option<(u64, u64)>,
     pub privileged: bool,
-    pub julia: bool,
 }
 
 /// Where a call came from.
@@ -84,23 +82,22 @@ impl Space {
         }
     }
 
-    /// Whether a preloaded library would have been given the call.
-    pub fn reach(&self, key: &Key, callee: &Mapped, convention: Convention, depth: u8) -> Reach {
-        let function = callee
-            .image
-            .functions
-            .iter()
-            .find(|function| function.convention == convention);
-        let (exported, interposable) =
-            function.map_or((false, false), |f| (f.exported, f.interposable));
-        let caller = self.at(key.caller).map(|(mapped, _)| mapped);
-        match caller {
-            _ if !exported || Some(callee.inode) == self.executable => Reach::Static,
-            _ if self.julia => Reach::Julia,
-            _ if depth > 0 => Reach::Internal,
-            Some(caller) if caller.inode == callee.inode && !interposable => Reach::Internal,
-            Some(caller) if caller.kind == Kind::ForeignCaller => Reach::Direct,
+    /// Whether the shim would have been given the call.
+    pub fn reach(&self, callee: &Mapped, convention: Convention, depth: u8) -> Reach {
+        let mut functions = callee.image.functions.iter();
+        let is_redirectable = functions.any(|it| it.convention == convention && it.is_redirectable);
+        match depth {
+            // A program that is all in one file has no loader to preload anything.
+            _ if self
+                .regions
+                .iter()
+                .all(|(_, it)| Some(it.inode) == self.executable) =>
+            {
+                Reach::Static
+            }
+            1.. => Reach::Internal,
             _ if self.privileged => Reach::Privileged,
+            _ if !is_redirectable => Reach::Other,
             _ => Reach::Preload,
         }
     }

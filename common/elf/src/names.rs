@@ -1,63 +1,70 @@
 //! What the names of files and symbols say about them.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use gpu_offload_common::symbol::Symbol;
-use gpu_offload_ebpf::Site;
+use gpu_offload_routines::Routine;
+use gpu_offload_routines::symbol::Symbol;
 
 /// What a file is, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// All of its code is BLAS or LAPACK, whether or not it exports a routine.
     Blas,
-    /// MKL's front, which only passes calls on. The library behind it is probed instead.
+    /// MKL's or Julia's front, which only passes calls on. The library behind it counts instead.
     Forwarder,
-    /// Julia's front, which does the same.
-    Trampoline,
-    /// It calls functions by address, as for ctypes.
-    ForeignCaller,
     /// Anything else, which may still have routines linked in.
     Other,
 }
 
 impl Kind {
+    /// That of the file at `path`.
     pub fn of(path: &str) -> Self {
         let name = file_name(path);
         let blas = ["blas", "lapack", "mkl_", "blis", "flame", "atlas"]
             .iter()
             .any(|part| name.contains(part));
         match name {
-            _ if name.starts_with("libblastrampoline") => Self::Trampoline,
-            _ if name.starts_with("libmkl_rt") => Self::Forwarder,
-            _ if name.starts_with("libffi") || name.starts_with("_ctypes") => Self::ForeignCaller,
+            _ if name.starts_with("libblastrampoline") || name.starts_with("libmkl_rt") => {
+                Self::Forwarder
+            }
             _ if name.starts_with("lib") && blas => Self::Blas,
             _ => Self::Other,
         }
     }
 }
 
+/// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The routine that a symbol names. MKL's aliases are left out: they add no address.
 pub fn routine(name: &[u8]) -> Option<Symbol> {
-    static SYMBOLS: LazyLock<HashMap<Vec<u8>, Symbol>> = LazyLock::new(|| {
-        let symbols = Symbol::all().filter(|symbol| !symbol.spelling.is_alias());
-        symbols
-            .map(|symbol| (symbol.to_string().into_bytes(), symbol))
-            .collect()
+    // Libraries have tens of thousands of symbols, nearly all of which this turns away at once.
+    static STEMS: LazyLock<Vec<&[u8]>> = LazyLock::new(|| {
+        let stems = Routine::all().flat_map(|it| [it.stem()].into_iter().chain(it.synonym()));
+        let mut stems = Vec::from_iter(stems.map(str::as_bytes));
+        stems.sort_unstable();
+        stems.dedup();
+        stems
     });
-    SYMBOLS.get(name).copied()
+    let [b's' | b'd' | b'c' | b'z', stem @ ..] = undecorated(name)? else {
+        return None;
+    };
+    STEMS.binary_search(&stem).ok()?;
+    Symbol::parse(str::from_utf8(name).ok()?).filter(|symbol| !symbol.spelling.is_alias())
 }
 
-/// The [`Site::role`] of a function that is probed although it is no routine.
-pub fn hook(name: &[u8]) -> Option<u8> {
-    match name.strip_prefix(b"scipy_").unwrap_or(name) {
-        b"_dl_debug_state" => Some(Site::LOADER),
-        b"xerbla_" | b"xerbla_64_" | b"cblas_xerbla" => Some(Site::HANDLER),
-        _ => None,
+/// A symbol's name without a vendor's or CBLAS's prefix and suffix, if it has any.
+pub fn undecorated(name: &[u8]) -> Option<&[u8]> {
+    let name = name.strip_prefix(b"scipy_").unwrap_or(name);
+    match name.strip_prefix(b"cblas_") {
+        Some(name) => Some(
+            name.strip_suffix(b"64_")
+                .or(name.strip_suffix(b"_64"))
+                .unwrap_or(name),
+        ),
+        None => name.strip_suffix(b"_64_").or(name.strip_suffix(b"_")),
     }
 }
 
@@ -107,6 +114,13 @@ mod tests {
             "/libblas/libR.so",
         ] {
             assert_eq!(Kind::of(path), Kind::Other, "{path}");
+        }
+    }
+
+    #[test]
+    fn every_name_of_every_routine_is_known() {
+        for symbol in Symbol::all().filter(|it| !it.spelling.is_alias()) {
+            assert_eq!(routine(symbol.to_string().as_bytes()), Some(symbol));
         }
     }
 

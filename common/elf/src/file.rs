@@ -20,6 +20,7 @@ const NAMES_AT_ONCE: u64 = 4 << 20;
 const MAX_NAME: usize = 64;
 const MAX_SEGMENTS: usize = 64;
 
+/// A section's header.
 pub type Section = SectionHeader64<LE>;
 
 /// A defined function.
@@ -27,19 +28,26 @@ pub type Section = SectionHeader64<LE>;
 pub struct Symbol {
     /// Its place in its table.
     pub index: u32,
+    /// Where it is, before the file is moved to its place in memory.
     pub address: u64,
+    /// Its length.
     pub size: u64,
+    /// Whether it only chooses the function that has its name.
+    pub is_ifunc: bool,
 }
 
+/// An open file.
 pub struct Elf<'a> {
     file: &'a File,
+    segments: Vec<ProgramHeader64<LE>>,
     /// The addresses of each executable segment, and its offset in the file.
     code: Vec<(Range<u64>, u64)>,
     sections: Vec<Section>,
 }
 
 fn is_function(symbol: &Sym64<LE>) -> bool {
-    symbol.st_type() == elf::STT_FUNC && symbol.st_shndx.get(LE) != elf::SHN_UNDEF
+    matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
+        && symbol.st_shndx.get(LE) != elf::SHN_UNDEF
 }
 
 fn malformed(what: &'static str) -> io::Error {
@@ -76,11 +84,9 @@ impl<'a> Elf<'a> {
         };
         let len = file.metadata()?.len();
         let mut code = Vec::new();
-        for segment in read::<ProgramHeader64<LE>>(
-            file,
-            header.e_phoff.get(LE),
-            header.e_phnum.get(LE).into(),
-        )? {
+        let segments: Vec<ProgramHeader64<LE>> =
+            read(file, header.e_phoff.get(LE), header.e_phnum.get(LE).into())?;
+        for segment in &segments {
             if segment.p_type.get(LE) == elf::PT_LOAD && segment.p_flags.get(LE) & elf::PF_X != 0 {
                 let (start, offset, size) = (
                     segment.p_vaddr.get(LE),
@@ -99,9 +105,15 @@ impl<'a> Elf<'a> {
         let sections = read(file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
         Ok(Some(Self {
             file,
+            segments,
             code,
             sections,
         }))
+    }
+
+    /// Its program headers, as they are stored.
+    pub fn program_headers(&self) -> &[u8] {
+        object::pod::bytes_of_slice(&self.segments)
     }
 
     /// Where in the file the code at `address` is, if all `size` bytes of it are code.
@@ -164,6 +176,7 @@ impl<'a> Elf<'a> {
                         index,
                         address,
                         size,
+                        is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
                     },
                     symbol.st_name.get(LE).into(),
                 );

@@ -8,22 +8,27 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 /// Where a jump out of a function leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
+    /// To this address.
     Address(u64),
     /// To the address that is stored at this one.
     Slot(u64),
 }
 
+/// What a function's code shows.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Body {
     /// The first instruction that does anything. The kernel emulates a `push`, where it would have
     /// to single-step the `endbr64` before it.
     pub entry: u64,
+    /// Its `ret` instructions.
     pub returns: Vec<u64>,
+    /// The earliest place in it that a branch leads to.
+    pub first_target: Option<u64>,
     /// Tail calls, and jumps to parts that the compiler has moved away.
     pub jumps: Vec<Target>,
 }
 
-fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+pub(crate) fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
 }
 
@@ -59,7 +64,7 @@ pub fn body(code: &[u8], address: u64) -> Option<Body> {
             _ => {}
         }
     }
-    body.entry = entry?;
+    (body.entry, body.first_target) = (entry?, branches.iter().copied().min());
     // A loop back to the entry would count as a call.
     let sound = |to: &u64| *to > body.entry && starts.binary_search(to).is_ok();
     branches.iter().all(sound).then_some(body)
@@ -97,6 +102,7 @@ mod tests {
             Some(Body {
                 entry: 0x1004,
                 returns: vec![0x100b],
+                first_target: Some(0x100c),
                 jumps
             })
         );
@@ -113,7 +119,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::property_config(5000))]
+        #![proptest_config(ProptestConfig { cases: 5000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn whatever_is_found_lies_in_the_function(code in prop::collection::vec(any::<u8>(), 0..12), address: u64) {
