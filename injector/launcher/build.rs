@@ -11,7 +11,7 @@ const PACKAGES: [&str; 2] = ["gpu-offload-shim", "gpu-offload-server"];
 const FILES: [&str; 2] = ["libgpu_offload_shim.so", "gpu-offload-server"];
 
 /// What the two are built from, relative to the workspace.
-const SOURCES: [&str; 13] = [
+const SOURCES: [&str; 15] = [
     "Cargo.lock",
     "Cargo.toml",
     "common",
@@ -21,8 +21,10 @@ const SOURCES: [&str; 13] = [
     "injector/engine",
     "injector/kernels",
     "injector/nvml",
+    "injector/router",
     "injector/server",
     "injector/shim",
+    "injector/stub",
     "injector/protocol",
     "injector/verify",
 ];

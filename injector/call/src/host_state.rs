@@ -20,15 +20,6 @@ pub fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// Whether the thread rounds to nearest, as a GPU does. Inside [`catch_panic`] it always does.
-pub fn rounds_to_nearest() -> bool {
-    const ROUNDING_CONTROL: u32 = 0x6000;
-    let mut mxcsr = 0_u32;
-    // SAFETY: it only stores the register in the variable.
-    unsafe { asm!("stmxcsr [{}]", in(reg) &mut mxcsr, options(nostack)) };
-    mxcsr & ROUNDING_CONTROL == 0
-}
-
 /// Runs `work`, or gives `None` if it panics. `errno` and the floating-point mode and flags are
 /// as they were afterwards: Fortran programs trap on what a guest computes, and NumPy warns of it.
 /// A request to cancel the thread waits, since it would unwind through Rust.

@@ -115,7 +115,7 @@ impl OwnedCall {
 
     /// Gives it the workspaces that `provider` would like. Gives `None` if that fails.
     pub fn fit_workspace(&mut self, provider: Provider) -> Option<()> {
-        for (name, best) in self.call.query(provider)?.0 {
+        for (name, best) in self.call.query(|it| provider.call(it))?.0 {
             // A length held in 32-bit floating point may have been rounded down.
             let length = (best.re * (1.0 + f64::from(f32::EPSILON))).ceil().max(1.0) as usize;
             let mut work = Mapping::new(length.checked_mul(self.call.view(name).number.bytes())?)?;

@@ -3,17 +3,17 @@
 
 use gpu_offload_common::table::Kind;
 
-use crate::{Call, Number, Provider};
+use crate::{Call, Number};
 
 /// What the program's own library answers to a call's workspace query.
 #[derive(Clone, Debug, Default)]
 pub struct WorkspaceAnswer(pub(crate) Vec<(&'static str, Number)>);
 
 impl Call {
-    /// Asks `provider` for the best workspaces. Gives `None` unless the call's are surely long
+    /// Asks a library, which `make` calls, for the best workspaces. Gives `None` unless the call's are surely long
     /// enough, and then the library should judge the call. A routine with none asks nothing.
-    pub fn check_workspace(&self, provider: Provider) -> Option<WorkspaceAnswer> {
-        let answer = self.query(provider)?;
+    pub fn check_workspace(&self, make: impl FnOnce(&Call)) -> Option<WorkspaceAnswer> {
+        let answer = self.query(make)?;
         let long_enough = |&(name, best): &(&str, Number)| {
             let given = self.view(name).rows() as f64;
             let best = if best.re >= 1.0 {
@@ -29,7 +29,7 @@ impl Call {
         answer.0.iter().all(long_enough).then_some(answer)
     }
 
-    pub(crate) fn query(&self, provider: Provider) -> Option<WorkspaceAnswer> {
+    pub(crate) fn query(&self, make: impl FnOnce(&Call)) -> Option<WorkspaceAnswer> {
         if !self.has("lwork") {
             return Some(WorkspaceAnswer::default());
         }
@@ -45,7 +45,7 @@ impl Call {
                 _ => {}
             }
         }
-        provider.call(&query);
+        make(&query);
         let answers = args().filter_map(|(index, arg)| match arg.kind {
             Kind::Work(element) => Some((
                 arg.name,

@@ -1,11 +1,14 @@
 //! Loading, fork and exit.
 
 use std::ffi::c_char;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::process::{Process, before_exit};
-use crate::setup::setup;
-use crate::{copy, gpu, host, modules, redirect};
+use gpu_offload_common::policy;
+use gpu_offload_protocol::{SERVER_FILE, Shared, ShimConfig};
+use gpu_offload_router::{self as gpu, Process, Setup, host, setup};
+
+use crate::{copy, known, modules, origin, redirect};
 
 /// Set between the shim's constructor and the early start.
 static EARLY_START_DUE: AtomicBool = AtomicBool::new(false);
@@ -19,8 +22,36 @@ static CONSTRUCTOR: extern "C" fn() = {
     construct
 };
 
+/// Another library's constructor can need the settings before the shim's has run.
+fn configure() -> &'static Setup {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // This is the shim's own copy of the standard library; the host's hook is another.
+        std::panic::set_hook(Box::new(|_| {}));
+        let config = ShimConfig::from_environment();
+        let least = if config.count_all {
+            0.0
+        } else {
+            policy::LEAST_OPS
+        };
+        known::LEAST_OPS.store(least as u64, Relaxed);
+        let shared = config.ledger.as_ref().and_then(Shared::open);
+        Setup::install(
+            config,
+            shared,
+            origin::identity(),
+            origin::shim().with_file_name(SERVER_FILE),
+        );
+    });
+    setup()
+}
+
+extern "C" fn before_exit() {
+    host::catch_panic(|| Process::if_any().map(Process::save));
+}
+
 fn set_up() {
-    let setup = setup();
+    let setup = configure();
     setup.ledgers().for_each(|ledger| ledger.loaded.set(1));
 
     extern "C" fn before_fork() {
@@ -60,6 +91,7 @@ extern "C" fn __gmon_start__() {
 }
 
 fn take_in_modules(is_announced: bool) {
+    configure();
     for module in redirect::new_modules(is_announced) {
         copy::note_module(&module);
         // On a card that admits only one process, the server would lock the program out.

@@ -8,7 +8,7 @@ use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::host;
+use gpu_offload_router::host;
 
 /// How long a walk of the loader's list and a fork wait for each other.
 const FORK_TIMEOUT: Duration = Duration::from_secs(1);

@@ -8,16 +8,15 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::{io, ptr, slice};
 
-use gpu_offload_elf::{Contents, Elf, JUMP_BYTES, Prologue, displacement};
+use gpu_offload_elf::{Contents, Elf, JUMP_BYTES, Prologue};
+use gpu_offload_router::{host, setup};
+use gpu_offload_stub::{Filter, STUB_BYTES, Stub, trampoline};
 
 use crate::copy::{self, CopyRoutine};
-use crate::entry::{self, Callee, Site};
-use crate::host;
+use crate::entry::{self, Callee, Entry};
 use crate::known::Known;
 use crate::library::{self, Library};
 use crate::modules::{self, Module};
-use crate::setup::setup;
-use crate::stub::{Filter, STUB_BYTES, Stub};
 
 const PAGE: usize = 4096;
 
@@ -32,7 +31,7 @@ struct Seen {
 /// What a library's jumps lead to. It lasts until that has been unloaded.
 struct Redirection {
     stubs: Range<usize>,
-    _sites: Vec<Site>,
+    _sites: Vec<Entry>,
     /// The address of the first jump, and the bytes that it replaced.
     replaced: (usize, [u8; JUMP_BYTES]),
 }
@@ -115,10 +114,10 @@ fn examine(
 
 impl Redirection {
     fn new(elf: &Elf, library: &Arc<Library>, contents: &Contents) -> Result<Option<Self>, String> {
-        let (bias, count_all) = (library.module.bias, setup().config.count_all);
+        let bias = library.module.bias;
         let place = |prologue: &Prologue| bias.wrapping_add(prologue.jump_at as usize);
         let routines = contents.routines.iter().map(|it| {
-            let known = Known::new(it.name, Arc::clone(library), count_all);
+            let known = Known::new(it.name, Arc::clone(library));
             (it.code, known.filter(), Callee::Routine(known))
         });
         let copies = contents.helpers.iter().filter_map(|(name, code)| {
@@ -145,12 +144,7 @@ impl Redirection {
             if let Some(prologue) =
                 Prologue::of(elf, code, is_probed).filter(|it| is_as_in_file(it) && is_new(it))
             {
-                sites.push(Site {
-                    resume: 0,
-                    callee,
-                    code,
-                    exit: 0.into(),
-                });
+                sites.push(Entry::new(callee, code));
                 starts.push((prologue, filter));
             }
         }
@@ -185,16 +179,13 @@ impl Redirection {
         {
             let words = [
                 ptr::from_mut(site).expose_provenance(),
-                entry::trampoline as *const () as usize,
+                trampoline as *const () as usize,
             ];
-            let distance = displacement((place(prologue) + JUMP_BYTES) as u64, at as u64);
-            if let Some((stub, [a, b, c, d])) =
-                Stub::new(prologue, bias, at, filter, words).zip(distance)
-            {
-                site.resume = stub.resume;
+            if let Some(stub) = Stub::new(prologue, bias, at, filter, words) {
+                site.site.resume = stub.resume;
                 // SAFETY: the stub fits its place in our own mapping.
                 unsafe { (at as *mut u8).copy_from(stub.code.as_ptr(), stub.code.len()) };
-                jumps.push((place(prologue), [0xe9, a, b, c, d]));
+                jumps.push((place(prologue), stub.jump));
             }
         }
         let refused = |error| {

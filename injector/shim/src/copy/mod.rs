@@ -13,15 +13,14 @@ use std::sync::{Arc, OnceLock};
 
 use gpu_offload_common::Precision;
 use gpu_offload_common::symbol::Spelling;
+use gpu_offload_router::{Arguments, Outcome, Process, as_own_call};
+use gpu_offload_stub::Filter;
 
 use strided::Strided;
-pub use team::Team;
+use team::Team;
 
-use crate::layout::Arguments;
 use crate::library::Library;
 use crate::modules::Module;
-use crate::nesting;
-use crate::stub::Filter;
 
 /// A shorter call takes no longer than handing it out would.
 pub const FILTER: Filter = Filter::Copy(1024, &NUMPY_LINALG);
@@ -62,16 +61,18 @@ impl CopyRoutine {
     ///
     /// # Safety
     /// `arguments` are those of a call of this routine that is under way.
-    pub unsafe fn run(&self, arguments: &Arguments, team: &Team) -> bool {
+    pub unsafe fn run(&self, arguments: &Arguments) -> Outcome {
+        static TEAM: Team = Team::new();
+        if !Process::if_any().is_some_and(|it| it.gpu.is_in_use()) {
+            return Outcome::Passed;
+        }
         let lookup = |name: &str| Some(self.library.lookup(name)? as _);
         let test = || {
             // SAFETY: one of the library's functions is being called, and the other is found by its name.
-            nesting::as_own_call(|| unsafe {
-                gpu_offload_call::library_is_ilp64(self.spelling, lookup)
-            })
+            as_own_call(|| unsafe { gpu_offload_call::library_is_ilp64(self.spelling, lookup) })
         };
         let Some(is_ilp64) = *self.is_ilp64.get_or_init(test) else {
-            return false;
+            return Outcome::Passed;
         };
         // SAFETY: the routine has five arguments, of which these three point to its integers.
         let (words, [count, source_step, target_step]) = unsafe {
@@ -83,7 +84,7 @@ impl CopyRoutine {
             (words, [0, 2, 4].map(read))
         };
         if count.min(source_step).min(target_step) < 1 || source_step.max(target_step) == 1 {
-            return false;
+            return Outcome::Passed;
         }
         let entry_bytes = self.precision.bytes();
         let copy = Strided {
@@ -95,6 +96,9 @@ impl CopyRoutine {
             target_step: target_step as usize * entry_bytes,
         };
         // SAFETY: those are the caller's vectors. One is NumPy's own buffer, so they do not overlap.
-        unsafe { team.run(copy) }
+        match unsafe { TEAM.run(copy) } {
+            true => Outcome::Made,
+            false => Outcome::Passed,
+        }
     }
 }

@@ -13,10 +13,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpu_offload_call::limits;
-use gpu_offload_protocol::Ledger;
+use gpu_offload_router::{host, setup};
 
 use super::strided::Strided;
-use crate::host;
 
 /// A pause this long ends a run of copies. Helpers are started once a run has lasted as long.
 const PAUSE: Duration = Duration::from_millis(1);
@@ -28,10 +27,9 @@ const POSTED: u8 = 1;
 const WORKING: u8 = 2;
 const GONE: u8 = 3;
 
-/// The helpers, for one calling thread at a time.
+/// The helpers, for one calling thread at a time. The child of a fork finds them slow, and does their parts.
 pub struct Team {
     run: Mutex<Option<Run>>,
-    ledger: Option<&'static Ledger>,
 }
 
 /// Copies that follow each other without a pause.
@@ -56,11 +54,9 @@ struct Mailbox {
 unsafe impl Sync for Mailbox {}
 
 impl Team {
-    /// It shares the cores with the other processes in `ledger` that use the GPU.
-    pub fn new(ledger: Option<&'static Ledger>) -> Self {
+    pub const fn new() -> Self {
         Self {
-            run: Mutex::default(),
-            ledger,
+            run: Mutex::new(None),
         }
     }
 
@@ -84,7 +80,11 @@ impl Team {
             .retain(|helper| helper.state.load(Acquire) != GONE);
         if now > run.began + run.recruit_after {
             run.recruit_after = 2 * (now - run.began);
-            run.recruit(self.ledger.map_or(1, |it| it.gpu_processes.get().max(1)));
+            run.recruit(
+                setup()
+                    .ledger()
+                    .map_or(1, |it| it.gpu_processes.get().max(1)),
+            );
         }
 
         let part = |index| copy.part(index, run.helpers.len() + 1);

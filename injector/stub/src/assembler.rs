@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use gpu_offload_common::FlopBound;
 use gpu_offload_common::symbol::{Form, Symbol};
 use gpu_offload_common::table::{Kind, Size};
-use gpu_offload_elf::Prologue;
+use gpu_offload_elf::{JUMP_BYTES, Prologue, displacement};
 
 /// No stub is longer.
 pub const STUB_BYTES: usize = 320;
@@ -24,16 +24,20 @@ const NOT_BELOW: u8 = 0x83;
 pub enum Filter {
     /// All.
     All,
-    /// Those of a routine in whose [`FlopBound`] the product of the sizes is at least so much.
-    Work(Symbol, i32),
+    /// Those of a routine whose [`FlopBound`] is at least the word at this address.
+    Work(Symbol, usize),
     /// Those of a `copy` of so many entries, from a caller whose first address and length are given.
     Copy(i32, &'static [AtomicUsize; 2]),
 }
 
-/// A stub's code, and where the routine goes on in it.
+/// A routine's stub.
 pub struct Stub {
+    /// Its machine code.
     pub code: Vec<u8>,
+    /// Where the routine goes on in that.
     pub resume: usize,
+    /// What leads there from the routine.
+    pub jump: [u8; JUMP_BYTES],
 }
 
 #[derive(Default)]
@@ -53,14 +57,10 @@ impl Stub {
         [site, trampoline]: [usize; 2],
     ) -> Option<Self> {
         let mut it = Assembler::default();
-        it.emit(
-            &[0x48, 0x8d, 0xa4, 0x24],
-            &prologue.stack_bytes.to_le_bytes(),
-        ); // lea rsp, [rsp + taken]
-        it.emit(
-            &[0x48, 0x89, 0x44, 0x24, 0xf8],
-            &[0x4c, 0x89, 0x5c, 0x24, 0xf0],
-        ); // rax and r11 to the red zone
+        let taken = prologue.stack_bytes.to_le_bytes();
+        it.emit(&[0x48, 0x8d, 0xa4, 0x24], &taken); // lea rsp, [rsp + taken]
+        it.emit(&[0x48, 0x89, 0x44, 0x24, 0xf8], &[]); // mov [rsp - 8], rax
+        it.emit(&[0x4c, 0x89, 0x5c, 0x24, 0xf0], &[]); // mov [rsp - 16], r11
         it.filter(filter)?;
         it.restore();
         let resume = at + it.code.len();
@@ -72,7 +72,10 @@ impl Stub {
         it.restore();
         it.emit(&[0xff, 0x35, 6, 0, 0, 0], &[0xff, 0x25, 8, 0, 0, 0]); // push [site]; jmp [trampoline]
         it.emit(&site.to_le_bytes(), &trampoline.to_le_bytes());
+        let after_jump = prologue.jump_at + (JUMP_BYTES as u64).wrapping_add(bias as u64);
+        let [a, b, c, d] = displacement(after_jump, at as u64)?;
         (it.code.len() <= STUB_BYTES).then_some(Self {
+            jump: [0xe9, a, b, c, d],
             code: it.code,
             resume,
         })
@@ -101,18 +104,24 @@ impl Assembler {
         match *filter {
             Filter::All => self.leave_by(&[0xe9]),
             Filter::Work(symbol, least) => {
-                let FlopBound { outer, inner, .. } = FlopBound::of(symbol.routine);
+                let FlopBound {
+                    outer,
+                    inner,
+                    factor,
+                } = FlopBound::of(symbol.routine);
                 self.emit(&[0xb8], &u32::from(inner.is_none()).to_le_bytes()); // mov eax, 0 or 1
                 for size in inner.into_iter().flatten() {
                     self.load(symbol, size)?;
                     self.emit(&[0x4c, 0x01, 0xd8], &[]); // add rax, r11
                 }
+                self.emit(&[0x48, 0x69, 0xc0], &(factor as u32).to_le_bytes()); // imul rax, rax, factor
                 for size in outer {
                     self.load(symbol, size)?;
                     self.emit(&[0x49, 0x0f, 0xaf, 0xc3], &[]); // imul rax, r11
                     self.leave_by(&[0x0f, OVERFLOW]);
                 }
-                self.emit(&[0x48, 0x3d], &least.to_le_bytes()); // cmp rax, least
+                self.emit(&[0x49, 0xbb], &least.to_le_bytes()); // mov r11, least
+                self.emit(&[0x49, 0x3b, 0x03], &[]); // cmp rax, [r11]
                 self.leave_by(&[0x0f, NOT_BELOW]);
             }
             Filter::Copy(least, caller) => {

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
-use gpu_offload_call::{Call, Provider, Refusal};
+use gpu_offload_call::{Call, Refusal};
 use gpu_offload_client::Survey;
 use gpu_offload_common::Reason;
 use gpu_offload_common::policy::{LEAST_OPS, Reuse, Route};
@@ -11,8 +11,7 @@ use gpu_offload_protocol::Mode;
 
 use crate::contention::Stopwatch;
 use crate::host;
-use crate::known::Known;
-use crate::layout::Arguments;
+use crate::intercepted::Intercepted;
 use crate::nesting::{self, Mark};
 use crate::offload::{Prepared, Verification};
 use crate::process::Process;
@@ -25,18 +24,18 @@ const WAITING_SHARE: f64 = 0.1;
 /// What routing and offloading are allowed on the caller's stack.
 const STACK_BYTES: usize = 256 << 10;
 
-/// What the trampoline does next.
-#[repr(u32)]
-pub enum Action {
-    /// Jumps to the program's own function, which returns to the caller.
-    Jump = 0,
-    /// Calls that function, and then [`end`].
-    Wrap = 1,
-    /// Returns: the work is done.
-    Return = 2,
+/// What has become of a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is for the program's own function.
+    Passed,
+    /// The same, and [`end`] is due when that has returned.
+    Pending,
+    /// The work is done.
+    Made,
 }
 
-/// A call that is under way in the program's own library. It lives in the trampoline's frame.
+/// A call that is under way in the program's own library. It lives on the thread's stack, and does not move.
 pub struct Pending {
     mark: Mark,
     began: Instant,
@@ -53,32 +52,22 @@ enum PostCall {
     Verify(Box<Verification>),
 }
 
-/// Decides on a call, and makes it if it is for the GPU. Fills `pending` if it answers `Wrap`.
-///
-/// # Safety
-/// `arguments` are those of a call of `known` that is under way, and whose own code is at `resume`.
-pub unsafe fn begin(
-    known: &'static Known,
-    resume: usize,
-    arguments: &Arguments,
-    rounds_to_nearest: bool,
-    pending: &mut MaybeUninit<Pending>,
-) -> Action {
-    // SAFETY: the caller's promise.
-    let shape = unsafe { known.layout.shape(arguments) };
+/// Decides on a call, and makes it if it is for the GPU. Fills `pending` if it answers so.
+pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>) -> Outcome {
+    let (setup, shape) = (setup(), intercepted.shape());
     let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize, &shape);
-    if nesting::in_own_call() || mark.is_forwarded || (mark.depth > 0 && !known.count_all) {
-        return Action::Jump;
+    if nesting::in_own_call() || mark.is_forwarded || (mark.depth > 0 && !setup.config.count_all) {
+        return Outcome::Passed;
     }
-    let (setup, routine, is_ilp64) = (setup(), known.layout.routine, known.is_ilp64(resume));
-    // SAFETY: the caller's promise. The low halves of wide integers are valid narrow ones.
-    let call = match unsafe { known.layout.decode(arguments, is_ilp64.unwrap_or(false)) } {
+    let (routine, is_ilp64) = (shape.routine, intercepted.is_ilp64());
+    // The low halves of wide integers are valid narrow ones.
+    let call = match intercepted.decode(is_ilp64.unwrap_or(false)) {
         Ok(call) => call,
         Err(refusal) => {
             if refusal == Refusal::Invalid && mark.depth == 0 {
                 setup.count_on_cpu(routine, Reason::InvalidArgument);
             }
-            return Action::Jump;
+            return Outcome::Passed;
         }
     };
     let post_call = if setup.config.mode == Mode::Record {
@@ -93,25 +82,25 @@ pub unsafe fn begin(
         let repeats = repeats.map(|it| it.min(Reuse::MOST_TRACED.into()) as u8);
         PostCall::Record(Recording::begin(
             process.member,
-            known,
+            intercepted.library(),
             (shape, repeats),
             mark.depth,
         ))
     } else if mark.depth > 0 {
         setup.count_on_cpu(routine, Reason::Nested);
-        return Action::Jump;
+        return Outcome::Passed;
     } else {
         let is_forced = setup.config.mode == Mode::Force;
-        let routed = check_eligible(is_ilp64, &call, rounds_to_nearest, is_forced)
-            .and_then(|()| route(Process::current(), known, resume, &call));
+        let routed = check_eligible(is_ilp64, &call, intercepted.rounds_to_nearest(), is_forced)
+            .and_then(|()| route(Process::current(), intercepted, &call));
         match routed {
-            Ok(None) => return Action::Return,
+            Ok(None) => return Outcome::Made,
             Ok(Some(post_call)) => post_call,
             Err(reason) => {
                 setup.count_on_cpu(routine, reason);
                 // The calls inside one that the GPU cannot serve are candidates like any others.
                 if reason == Reason::UnsupportedOption && !routine.has_cblas() {
-                    return Action::Jump;
+                    return Outcome::Passed;
                 }
                 PostCall::Nothing
             }
@@ -126,7 +115,7 @@ pub unsafe fn begin(
         })
         .mark
         .set();
-    Action::Wrap
+    Outcome::Pending
 }
 
 /// Finishes a call that the program's own library has made.
@@ -172,33 +161,29 @@ fn check_eligible(
 /// Routes an outermost call. Gives `None` if the GPU has made it, and nothing is left to do.
 fn route(
     process: &Process,
-    known: &'static Known,
-    resume: usize,
+    intercepted: &impl Intercepted,
     call: &Call,
 ) -> Result<Option<PostCall>, Reason> {
     let (setup, gpu) = (process.member.setup, &process.gpu);
-    // SAFETY: the function is being called. It is called again only for a workspace query, which only the
-    // Fortran form has, and only if its width is known.
-    let provider = unsafe { Provider::new(resume as _) };
     let survey = match setup.config.no_keep {
         true => Survey::default(),
         false => process.keeper.survey(call),
     };
     let verification = if setup.config.mode == Mode::Force {
-        let prepared = Prepared::new(process, call, provider, None)?;
+        let prepared = Prepared::new(process, intercepted, call, None)?;
         let stopwatch = Stopwatch::start(process.member.in_flight(), gpu.id(), 0.0);
         prepared.run(process, call, &survey, None, stopwatch)?
     } else {
         let mut prepared = None;
         let (routed, stopwatch) = process.routing.route(
             (call.shape(), survey.reuse),
-            known.library.name,
+            intercepted.library(),
             gpu,
             |it| {
                 let timeout = (setup.config.mode == Mode::Learn).then(|| {
                     Duration::try_from_secs_f64(WAITING_SHARE * it.gain_s()).unwrap_or_default()
                 });
-                Prepared::new(process, call, provider, timeout).map(|it| prepared = Some(it))
+                Prepared::new(process, intercepted, call, timeout).map(|it| prepared = Some(it))
             },
         )?;
         match routed.decision.route {

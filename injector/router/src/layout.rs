@@ -57,9 +57,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// Where one exported function has its options and sizes.
-///
-/// Its unsafe methods require the arguments of a call of that function.
+/// Where one function has its options and sizes.
 pub struct Layout {
     /// The routine.
     pub routine: Routine,
@@ -114,6 +112,9 @@ impl Layout {
 
     /// The call's shape, unchecked. Only the low half of a 64-bit size is read, so that the width
     /// need not be known.
+    ///
+    /// # Safety
+    /// `arguments` are those of a call of the function.
     #[inline]
     pub unsafe fn shape(&self, arguments: &Arguments) -> Shape {
         let mut shape = Shape::new(self.routine, &[], 0, 0, 0);
@@ -145,6 +146,9 @@ impl Layout {
     }
 
     /// The whole call, checked, or of a batch its first group. Its integers have 64 bits if `wide`.
+    ///
+    /// # Safety
+    /// `arguments` are those of a call of the function, which is under way.
     pub unsafe fn decode(&self, arguments: &Arguments, wide: bool) -> Result<Call, Refusal> {
         // SAFETY: the caller's promise.
         unsafe { self.decode_words(&self.words(arguments), arguments, wide) }

@@ -1,18 +1,15 @@
-//! What is set up once, as the shim is loaded, and the counts that need no more than that.
+//! What is set up before any call is intercepted, and the counts that need no more than that.
 
 use std::cell::Cell;
-use std::env;
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine};
 use gpu_offload_protocol::{Ledger, Shared, ShimConfig, Tally, unix_ns};
 
-use crate::modules;
+static CURRENT: AtomicPtr<Setup> = AtomicPtr::new(ptr::null_mut());
 
 /// What is read before the program can change its environment, arguments or folder.
 pub struct Setup {
@@ -24,65 +21,44 @@ pub struct Setup {
     enclosing: Vec<&'static Ledger>,
     /// What the process runs.
     pub identity: Identity,
-    /// The shim's own file.
-    pub path: PathBuf,
-    /// When it was loaded, since the epoch.
+    /// The server's file.
+    pub server: PathBuf,
+    /// When the shim was loaded, since the epoch.
     pub loaded_ns: u64,
     /// The process that it was loaded into, which its forks descend from.
     pub pid: u32,
     uses_cuda: AtomicBool,
 }
 
-/// The set-up. Another library's constructor can need it before the shim's has run.
+/// The set-up. Panics unless one has been [installed](Setup::install).
 pub fn setup() -> &'static Setup {
-    static SETUP: OnceLock<Setup> = OnceLock::new();
-    SETUP.get_or_init(|| {
-        // This is the shim's own copy of the standard library; the host's hook is another.
-        std::panic::set_hook(Box::new(|_| {}));
-        let config = ShimConfig::from_environment();
-        let folder = env::current_dir().unwrap_or_default();
-        let own = modules::loaded().into_iter().find(modules::Module::is_own);
-        // The standard library's own list is filled only just before the shim's constructor runs.
-        let mut arguments = Vec::from_iter(env::args_os());
-        if arguments.is_empty() {
-            let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-            let words = line
-                .strip_suffix(&[0])
-                .unwrap_or_default()
-                .split(|&byte| byte == 0);
-            arguments.extend(words.map(|word| OsStr::from_bytes(word).into()));
-        }
-        Setup {
-            shared: config.ledger.as_ref().and_then(Shared::open),
-            enclosing: (config.enclosing_ledgers.iter())
-                .filter_map(|address| Some(Shared::open(address)?.ledger))
-                .collect(),
-            config,
-            loaded_ns: unix_ns(),
-            pid: std::process::id(),
-            uses_cuda: AtomicBool::new(false),
-            identity: Identity::of(&arguments, &folder)
-                .without_title(&env::current_exe().unwrap_or_default(), executed_path),
-            path: folder.join(
-                own.as_ref()
-                    .map(modules::Module::path)
-                    .unwrap_or("".as_ref()),
-            ),
-        }
-    })
-}
-
-/// The path that was given to `exec`.
-fn executed_path() -> Option<PathBuf> {
-    // SAFETY: the value is null, or a C string that lasts as long as the process.
-    let path = unsafe {
-        let path = libc::getauxval(libc::AT_EXECFN) as *const c_char;
-        (!path.is_null()).then(|| CStr::from_ptr(path))?
-    };
-    Some(OsStr::from_bytes(path.to_bytes()).into())
+    // SAFETY: it is null or came from a box that is never freed.
+    unsafe { CURRENT.load(SeqCst).as_ref() }.expect("it is installed before anything is redirected")
 }
 
 impl Setup {
+    /// Makes the process's set-up, with the `shared` memory that `config` names if that is within reach.
+    pub fn install(
+        config: ShimConfig,
+        shared: Option<Shared>,
+        identity: Identity,
+        server: PathBuf,
+    ) -> &'static Self {
+        let enclosing = config.enclosing_ledgers.iter().filter_map(Shared::open);
+        let setup = Box::leak(Box::new(Self {
+            shared,
+            enclosing: enclosing.map(|it| it.ledger).collect(),
+            config,
+            identity,
+            server,
+            loaded_ns: unix_ns(),
+            pid: std::process::id(),
+            uses_cuda: AtomicBool::new(false),
+        }));
+        CURRENT.store(setup, SeqCst);
+        setup
+    }
+
     /// The run's counts, if there is a launcher to read them.
     pub fn ledger(&self) -> Option<&'static Ledger> {
         Some(self.shared?.ledger)

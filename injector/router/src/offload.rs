@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::time::Duration;
 
-use gpu_offload_call::{Call, OwnedCall, Provider, WorkspaceAnswer};
+use gpu_offload_call::{Call, OwnedCall, WorkspaceAnswer};
 use gpu_offload_client::Survey;
 use gpu_offload_common::Reason;
 use gpu_offload_verify::Judgement;
 
 use crate::contention::Stopwatch;
 use crate::gpu::Lease;
+use crate::intercepted::Intercepted;
 use crate::process::Process;
 use crate::routing::Routed;
 use crate::setup::Setup;
@@ -17,6 +18,7 @@ use crate::{host, nesting};
 
 /// A call for which everything is ready.
 pub struct Prepared<'a> {
+    intercepted: &'a dyn Intercepted,
     lease: Lease<'a>,
     workspace: WorkspaceAnswer,
     verification: Option<Verification>,
@@ -33,19 +35,20 @@ impl<'a> Prepared<'a> {
     /// Makes the tests that take time, and gets the GPU ready, for which see [`Gpu::prepare`](crate::gpu::Gpu::prepare).
     pub fn new(
         process: &'a Process,
+        intercepted: &'a dyn Intercepted,
         call: &Call,
-        provider: Provider,
         timeout: Option<Duration>,
     ) -> Result<Self, Reason> {
         if call.has_overlapping_members() {
             return Err(Reason::Aliased);
         }
-        let workspace = nesting::as_own_call(|| call.check_workspace(provider))
+        let workspace = nesting::as_own_call(|| call.check_workspace(|it| intercepted.query(it)))
             .ok_or(Reason::ShortWorkspace)?;
         let verification = (process.member.setup.config.verify)
-            .then(|| Verification::new(call).ok_or(Reason::NoRoomToVerify))
+            .then(|| Verification::new(&intercepted.fetch(call)?).ok_or(Reason::NoRoomToVerify))
             .transpose()?;
         Ok(Self {
+            intercepted,
             lease: process.gpu.prepare(timeout)?,
             workspace,
             verification,
@@ -61,10 +64,15 @@ impl<'a> Prepared<'a> {
         routed: Option<&Routed>,
         stopwatch: Stopwatch,
     ) -> Result<Option<Verification>, Reason> {
-        let copy = self.verification.as_ref().map(|it| it.on_gpu.call());
-        let result = self
-            .lease
-            .offload(copy.unwrap_or(call), &process.keeper, survey);
+        let offload = |call: &Call| self.lease.offload(call, &process.keeper, survey);
+        let result = match &self.verification {
+            Some(verification) => offload(verification.on_gpu.call()),
+            None => self.intercepted.fetch(call).and_then(|call| {
+                offload(&call)?;
+                host::catch_panic(|| self.workspace.write(&call));
+                self.intercepted.store()
+            }),
+        };
         let sample = stopwatch.stop();
         if let Err(reason) = result {
             routed.inspect(|it| process.routing.observe_decline(it, sample.seconds));
@@ -72,9 +80,6 @@ impl<'a> Prepared<'a> {
         }
         // A panic from here on must not send the call, whose arrays now hold results, to the CPU.
         host::catch_panic(|| {
-            if copy.is_none() {
-                self.workspace.write(call);
-            }
             let setup = process.member.setup;
             let (cpu_s, gpu_s) = routed.map_or((0.0, 0.0), |it| (it.call.cpu_s, it.call.gpu_s));
             for tally in setup.tallies(call.shape().routine) {

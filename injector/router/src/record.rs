@@ -10,7 +10,6 @@ use gpu_offload_common::Shape;
 use gpu_offload_protocol::{Ledger, Row, unix_ns};
 
 use crate::host;
-use crate::known::Known;
 use crate::member::Member;
 
 /// A shorter call shares a row with others of its shape.
@@ -36,7 +35,7 @@ thread_local!(static OPEN: RefCell<OpenRows> = RefCell::default());
 /// A call that is being timed.
 pub struct Recording {
     member: &'static Member,
-    known: &'static Known,
+    library: &'static Path,
     shape: Shape,
     repeats: [u8; 2],
     depth: u32,
@@ -48,13 +47,13 @@ impl Recording {
     /// Notes a call's start.
     pub fn begin(
         member: &'static Member,
-        known: &'static Known,
+        library: &'static Path,
         (shape, repeats): (Shape, [u8; 2]),
         depth: u32,
     ) -> Self {
         let mut recording = Self {
             member,
-            known,
+            library,
             shape,
             repeats,
             depth,
@@ -102,7 +101,7 @@ impl Recording {
             self.shape,
             self.repeats,
             self.depth,
-            self.known.library.module.span.start,
+            ptr::from_ref(self.library).addr(),
         );
         open.rows.get(&key).cloned().or_else(|| {
             open.rows.try_reserve(1).ok()?;
@@ -120,7 +119,7 @@ impl Recording {
         row.pid.set(process.pid.get());
         row.tid.set(host::thread_id().into());
         row.depth.set(self.depth.into());
-        let library = library_number(self.member.setup.ledger()?, self.known.library.name);
+        let library = library_number(self.member.setup.ledger()?, self.library);
         row.library.set(library.unwrap_or(usize::MAX) as u64);
         for (cell, repeats) in row.repeats.iter().zip(self.repeats) {
             cell.set(repeats.into());

@@ -3,18 +3,17 @@
 use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
-use std::thread;
 use std::time::{Duration, Instant};
 
-pub use gpu_offload_call::host_state::{
-    catch_panic, rounds_to_nearest, thread_id, without_signals,
-};
+pub use gpu_offload_call::host_state::{catch_panic, thread_id, without_signals};
 
 /// Waits until `done`, but never hangs the host. It polls, because locks do not survive a fork.
 pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) {
     let began = Instant::now();
     while !done() && began.elapsed() < timeout {
-        thread::sleep(Duration::from_millis(1));
+        // SAFETY: it is given no descriptors. Unlike `nanosleep`, it leaves the kernel's note of how to
+        // restart the sleep that `attach` may have interrupted.
+        unsafe { libc::poll(std::ptr::null_mut(), 0, 1) };
     }
 }
 

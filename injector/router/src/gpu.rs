@@ -11,7 +11,7 @@ use gpu_offload_call::Call;
 use gpu_offload_client::{Connection, Finder, Keeper, Start, Survey, cuda_folders, site_packages};
 use gpu_offload_common::Reason;
 use gpu_offload_protocol::server::{Options, Refusal, settings_in_environment};
-use gpu_offload_protocol::{Mode, SERVER_FILE, unix_ns};
+use gpu_offload_protocol::{Mode, unix_ns};
 
 use crate::host;
 use crate::member::Member;
@@ -62,6 +62,8 @@ struct Known {
     /// The GPU that was last prepared: a number that all processes on it arrive at.
     id: Option<u64>,
     is_loading: bool,
+    /// When the early start was asked for.
+    asked: Option<Instant>,
     /// Settings under which no GPU can be started.
     failed: Option<Settings>,
 }
@@ -85,7 +87,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Gpu {
-    pub fn new(member: &'static Member) -> Self {
+    pub(crate) fn new(member: &'static Member) -> Self {
         Self {
             member,
             search: Mutex::default(),
@@ -106,6 +108,7 @@ impl Gpu {
                 lease
                     .connection()
                     .start_early(&self.member.setup.config.kernels);
+                lock(&self.known).asked = Some(Instant::now());
                 self.last_use_ns.store(unix_ns(), SeqCst);
             }
         });
@@ -125,7 +128,14 @@ impl Gpu {
         let known = lock(&self.known);
         match known.id.is_some() || known.failed.is_some() {
             true => Start::Ended,
-            false => (known.idle.last()).map_or(Start::NotBegun, |it| it.connection.start()),
+            false => match (
+                known.idle.last().map(|it| it.connection.start()),
+                known.asked,
+            ) {
+                // The server tells its progress only now and then.
+                (Some(Start::Begun(ago)), Some(asked)) => Start::Begun(ago.max(asked.elapsed())),
+                (start, _) => start.unwrap_or(Start::NotBegun),
+            },
         }
     }
 
@@ -223,11 +233,8 @@ impl Gpu {
         let finder = match search.finder.take().filter(|it| it.1 == settings) {
             Some((finder, _)) => finder,
             None => {
-                let (program, job) = (
-                    setup.path.with_file_name(SERVER_FILE),
-                    setup.config.launcher.unwrap_or(setup.pid),
-                );
-                Finder::new(&program, cuda_folders(&site_packages()), job)
+                let job = setup.config.launcher.unwrap_or(setup.pid);
+                Finder::new(&setup.server, cuda_folders(&site_packages()), job)
                     .map_err(Refusal::Failed)?
             }
         };

@@ -1,4 +1,4 @@
-//! The shim's state in one process, which begins afresh in the child of a fork.
+//! The router's state in one process, which begins afresh in the child of a fork.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -7,9 +7,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 use gpu_offload_client::Keeper;
 use gpu_offload_protocol::unix_ns;
 
-use crate::copy::Team;
 use crate::gpu::Gpu;
-use crate::host;
 use crate::member::Member;
 use crate::routing::Routing;
 use crate::setup::setup;
@@ -21,15 +19,13 @@ static FORKED_NS: AtomicU64 = AtomicU64::new(0);
 /// Everything that has a lock or a thread.
 pub struct Process {
     /// Its place in the run.
-    pub member: &'static Member,
+    pub(crate) member: &'static Member,
     /// Decides where calls run.
-    pub routing: Routing,
+    pub(crate) routing: Routing,
     /// Runs those for the GPU.
     pub gpu: Gpu,
     /// Knows which matrices are there.
-    pub keeper: Keeper,
-    /// Shares NumPy's copies.
-    pub copy_team: Team,
+    pub(crate) keeper: Keeper,
 }
 
 impl Process {
@@ -43,7 +39,6 @@ impl Process {
                 routing: Routing::new(member),
                 gpu: Gpu::new(member),
                 keeper: Keeper::new(|why| member.setup.report_not_kept(&why.to_string())),
-                copy_team: Team::new(member.setup.ledger()),
             }));
             let winner = CURRENT.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire);
             // SAFETY: both came from a box that is never freed.
@@ -63,14 +58,10 @@ impl Process {
         CURRENT.store(ptr::null_mut(), Release);
         FORKED_NS.store(unix_ns(), Relaxed);
     }
-}
 
-/// Stores what has been learned.
-pub extern "C" fn before_exit() {
-    host::catch_panic(|| {
-        if let Some(process) = Process::if_any() {
-            process.routing.save();
-            process.member.entry();
-        }
-    });
+    /// Stores what has been learned, and when the process was last alive.
+    pub fn save(&self) {
+        self.routing.save();
+        self.member.entry();
+    }
 }

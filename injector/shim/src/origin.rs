@@ -1,0 +1,41 @@
+//! Where the shim was loaded from, and into what.
+
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use gpu_offload_common::command::Identity;
+
+use crate::modules::{self, Module};
+
+/// The shim's own file.
+pub fn shim() -> PathBuf {
+    let own = modules::loaded().into_iter().find(Module::is_own);
+    let folder = env::current_dir().unwrap_or_default();
+    folder.join(own.as_ref().map_or("".as_ref(), Module::path))
+}
+
+/// What the process runs.
+pub fn identity() -> Identity {
+    // The standard library's own list is filled only just before the shim's constructor runs.
+    let mut arguments = Vec::from_iter(env::args_os());
+    if arguments.is_empty() {
+        let line = fs::read("/proc/self/cmdline").unwrap_or_default();
+        let words = line.strip_suffix(&[0]).unwrap_or_default();
+        let words = words.split(|&byte| byte == 0);
+        arguments.extend(words.map(|word| OsStr::from_bytes(word).into()));
+    }
+    Identity::of(&arguments, &env::current_dir().unwrap_or_default())
+        .without_title(&env::current_exe().unwrap_or_default(), executed_path)
+}
+
+/// The path that was given to `exec`.
+fn executed_path() -> Option<PathBuf> {
+    // SAFETY: the value is null, or a C string that lasts as long as the process.
+    let path = unsafe {
+        let path = libc::getauxval(libc::AT_EXECFN) as *const c_char;
+        (!path.is_null()).then(|| CStr::from_ptr(path))?
+    };
+    Some(OsStr::from_bytes(path.to_bytes()).into())
+}
