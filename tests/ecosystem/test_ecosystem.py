@@ -131,7 +131,7 @@ PROGRAMS = {
     "netlib": lambda: debian("blas", "lapack"),
     "mkl-lp64": lambda: mkl("LP64"),
     "mkl-ilp64": lambda: mkl("ILP64", "-fdefault-integer-8"),
-    "static-library": lambda: fortran(["-l:libopenblas.a"], "with_fortran", reach="static"),
+    "static-library": lambda: fortran(["-l:libopenblas.a"], "with_fortran"),
     "static-program": lambda: fortran(["-static", "-lopenblas"], "with_fortran", reach="static"),
     "r": lambda: Program(interpreted("Rscript", "with_r.R"), R, "blas"),
     "octave": lambda: Program(interpreted("octave-cli", "-qfH", "with_octave.m"), OCTAVE, "blas"),
@@ -139,7 +139,6 @@ PROGRAMS = {
         [environment("julia") / "bin/julia", "--startup-file=no", HERE / "with_julia.jl"],
         JULIA,
         "blas",
-        reach="julia",
     ),
 }
 

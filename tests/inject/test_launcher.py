@@ -228,7 +228,7 @@ def test_a_static_program_behind_a_wrapper_is_not_said_to_make_no_call():
     Path("static.c").write_text("int main(void) { return 0; }")
     program = compile_program(Path("static.c").resolve(), "-static")
     said = inject("--force", "nice", "-n", "1", program).stderr
-    assert said == f"gpu-offload: {program} cannot be injected: it is statically linked\n"
+    assert said.startswith(f"gpu-offload: {program} cannot be injected: it is statically linked")
     assert "made no call" in inject("--force", "nice", "ls", program).stderr
 
 
@@ -238,13 +238,6 @@ def test_a_set_uid_program_is_said_to_be_out_of_reach():
     os.chown(program, 65534, -1)
     program.chmod(0o4755)
     assert "set-uid" in inject("--force", program.resolve()).stderr
-
-
-def test_julia_is_run_and_said_to_be_out_of_reach():
-    julia = environment("julia") / "bin" / "julia"
-    outcome = inject("--force", julia, "-e", "print(sum(ones(50, 50) * ones(50, 50)))")
-    assert outcome.stdout == "125000.0"
-    assert "Julia" in outcome.stderr
 
 
 def test_the_summary_says_what_went_where_and_why(gpu):

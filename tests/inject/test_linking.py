@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from inject.helpers import OPENBLAS, PROGRAMS, inject, launcher, library, products, stand_in
-from support import LIB_DIR, compile_program, environment, require_path, run
+from support import LIB_DIR, binary, compile_program, environment, require_path, run
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -73,11 +74,134 @@ def test_a_library_of_unknown_width_keeps_its_calls(gpu):
     assert (outcome.stdout, outcome.reasons("dgemm")) == ("1 203\n", {"unknown_library": 1})
 
 
-def test_a_name_that_only_the_shim_has_fails_as_the_loader_would():
-    script = "import ctypes; ctypes.CDLL(None).scipy_dgemm_64_()"
-    done = launcher("run", "--force", sys.executable, "-c", script, check=False)
-    assert done.returncode == 127
-    assert "undefined symbol: scipy_dgemm_64_" in done.stderr
+def test_the_shim_exports_no_name_of_blas():
+    shim = inject("--force", "printenv", "LD_PRELOAD").stdout.strip()
+    names = run("nm", "-D", "--defined-only", "--format=just-symbols", shim).stdout.split()
+    own = ["__asan_default_options", "__gmon_start__", "gpu_offload_request", "gpu_offload_status"]
+    assert sorted(names) == own
+
+
+def build(name, source, *flags):
+    """A library if the name says so, and else a program."""
+    path = Path(name).with_suffix(".c").resolve()
+    path.write_text(source)
+    kind = ("-shared", "-fPIC") if name.endswith(".so") else ()
+    return str(compile_program(path, "-w", *kind, *flags, name=name))
+
+
+def test_symbol_versions_choose_the_library():
+    users = []
+    for kind in ("int", "long"):
+        Path(kind).write_text(f"LAPACK_{kind} {{ global: *; }};")
+        lapack = f"""void dgetrf_(void *m, void *n, void *a, void *ld, {kind} *pivots, {kind} *info) {{
+            pivots[0] = pivots[1] = 2, *info = 0;
+        }}"""
+        provider = build(f"lib{kind}.so", lapack, f"-Wl,--version-script={Path(kind).resolve()}")
+        user = f"""void use_{kind}(void) {{
+            {kind} n = 2, p[2] = {{0}}, info;
+            dgetrf_(&n, &n, (double[]){{1, 3, 2, 4}}, &n, p, &info);
+            printf("[%ld %ld]", (long)p[0], (long)p[1]);
+        }}"""
+        users.append(build(f"libuser_{kind}.so", user, provider))
+    program = build("main", "int main(void) { use_int(), use_long(); }", *users)
+    assert inject(program).stdout == "[2 2][2 2]"
+
+
+def test_weak_references_and_variables_are_as_without_the_shim(fake_cuda):
+    table = build("libtable.so", "void *dgemm; void choose(void *it) { dgemm = it; }")
+    source = """__attribute__((weak)) void dgemm_64_(void);
+        int main(void) { choose(main); return dgemm_64_ != 0; }"""
+    assert inject("--force", build("main", source, table), env=fake_cuda).status == 0
+
+
+def test_a_plug_in_gets_the_library_that_it_names():
+    middle, chosen = caller(1), str(stand_in("-DMARK=2"))
+    plug_in = build("plug_in.so", "int work(void) { return mark(); }", "-Wl,--no-as-needed", middle, chosen)
+    script = f"import ctypes; print(ctypes.CDLL({plug_in!r}).work())"
+    assert inject("--force", sys.executable, "-c", script).stdout == "2\n"
+
+
+@pytest.mark.parametrize("mode", ["RTLD_LOCAL", "RTLD_DEEPBIND"])
+def test_a_routine_that_is_looked_up_in_one_library(gpu, mode):
+    script = f"""if True:
+        import ctypes as c, os
+        blas = c.CDLL("libopenblas.so.0", os.{mode})
+        n, one, zero = c.byref(c.c_int(2)), c.byref(c.c_double(1)), c.byref(c.c_double(0))
+        a, result = (c.c_double * 4)(1, 2, 3, 4), (c.c_double * 4)()
+        blas.dgemm_(b"N", b"N", n, n, n, one, a, n, a, n, zero, result, n)
+        print(*result)
+    """
+    outcome = inject("--force", sys.executable, "-c", script, env=gpu)
+    assert (outcome.stdout, outcome.on_gpu("dgemm")) == ("7.0 10.0 15.0 22.0\n", 1)
+
+
+@pytest.mark.root
+def test_an_ifunc_is_traced_and_reached(fake_cuda):
+    source = f"""__attribute__((visibility("hidden"))) void product();
+        #define dgemm_ product
+        #include "{PROGRAMS / "stand_in.c"}"
+        #undef dgemm_
+        static void *choose(void) {{ return product; }}
+        void dgemm_(void) __attribute__((ifunc("choose")));"""
+    program = products(build("libchoosing.so", source))
+    run(binary("gpu-offload-trace"), "--", program, "200")
+    assert pq.read_table("trace.parquet")["reach"].to_pylist() == ["preload"]
+    outcome = inject("--force", program, "200", env=fake_cuda)
+    assert (outcome.stdout, outcome.on_gpu("dgemm")) == ("", 1)
+
+
+def test_julia(fake_cuda):
+    script = """using LinearAlgebra
+        a = rand(80, 80) + 80I; s = Symmetric(a); e = eigen(s); f = qr(a)
+        print(a \\ (a * a) ≈ a, s * e.vectors ≈ e.vectors .* e.values', f.Q * f.R ≈ a)"""
+    julia = environment("julia") / "bin" / "julia"
+    outcome = inject("--force", julia, "--startup-file=no", "-e", script, env=fake_cuda)
+    assert outcome.stdout == "truetruetrue"
+    assert all(outcome.on_gpu(it) for it in ("dgemm", "dgetrf", "dgetrs", "dsyevr", "dgeqrt"))
+
+
+def test_where_code_may_not_be_changed_the_program_runs_untouched(fake_cuda):
+    outcome = inject("--force", products(), "mdwe", "exec", "50", env=fake_cuda)
+    assert (outcome.stdout, outcome.report["routines"]) == ("", {})
+    assert "PR_SET_MDWE" in outcome.stderr
+
+
+def test_a_library_can_be_unloaded_and_is_reached_again(fake_cuda):
+    script = f"""if True:
+        import ctypes, _ctypes
+        for _ in range(3):
+            plug_in = ctypes.CDLL({caller(7)!r})
+            plug_in.mark()
+            _ctypes.dlclose(plug_in._handle)
+            print("libstandin" in open("/proc/self/maps").read())
+    """
+    outcome = inject("--force", sys.executable, "-c", script, env=fake_cuda)
+    assert outcome.stdout == "False\n" * 3
+    assert outcome.report["calls_gpu"] + outcome.report["calls_cpu"] == 3
+
+
+def test_a_backtrace_from_inside_a_routine_reaches_its_caller():
+    source = f"""#include <execinfo.h>
+        #include <stdio.h>
+        #define puts(text) backtrace_symbols_fd(frames, backtrace(frames, 32), 1)
+        static void *frames[32];
+        #include "{PROGRAMS / "stand_in.c"}"
+    """
+    program = products("-rdynamic", build("libtelling.so", source, "-DANNOUNCE"))
+    assert "(main+" in inject("--force", program, "200", env=NO_GPU).stdout
+
+
+def test_calls_inside_a_routine_that_is_not_served_are_candidates(fake_cuda):
+    netlib = f"{require_path(LIB_DIR / 'lapack')}:{LIB_DIR / 'blas'}"
+    script = """if True:
+        import ctypes as c, random
+        n, size, info = c.byref(c.c_int(300)), c.byref(c.c_int(90000)), c.c_int()
+        a, work = (c.c_double * 90000)(*[random.random() for _ in range(90000)]), (c.c_double * 90000)()
+        c.CDLL("liblapack.so.3").dgelqf_(n, n, a, n, (c.c_double * 300)(), work, size, c.byref(info))
+    """
+    env = fake_cuda | {"LD_LIBRARY_PATH": netlib}
+    outcome = inject("--force", "--verify", sys.executable, "-c", script, env=env)
+    assert outcome.on_gpu("dgemm") > 0
 
 
 @pytest.mark.parametrize("way", ["throw", "longjmp"])
@@ -85,7 +209,7 @@ def test_leaving_through_xerbla_works_and_later_calls_are_offloaded(gpu, way):
     program = compile_program(PROGRAMS / "leaving.cpp", OPENBLAS)
     outcome = inject("--force", program, way, env=gpu)
     assert outcome.stdout == run(program, way).stdout == "DPOTRF 4\ninfo 0\n" * 2
-    assert (outcome.on_gpu("dpotrf"), outcome.reasons("dpotrf")) == (2, {"invalid_argument": 1})
+    assert (outcome.on_gpu("dpotrf"), outcome.reasons("dpotrf")) == (2, {"invalid_argument": 2})
     assert outcome.reasons("dgees") == {"unsupported_option": 1}
 
 

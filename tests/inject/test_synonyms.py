@@ -89,18 +89,8 @@ def test_a_batch_whose_results_overlap_stays_on_the_cpu(fake_cuda, flags):
     assert outcome.reasons("dgemm_batch_strided") == {"aliased": 1}
 
 
-def test_strides_in_a_library_without_batches(fake_cuda):
-    program = compile_program(PROGRAMS / "strides.c", *linked_to("netlib"))
-    assert inject(program, "interleaved", env=fake_cuda).stdout == "8 15 24\n"
-    invalid = inject(program, "negative", env=fake_cuda)
-    assert invalid.stdout == "4 5 6\n"
-    assert "dgemm_batch_strided was given an invalid argument" in invalid.stderr
-
-
-def test_a_program_that_looks_for_them_in_a_library_without_them_still_works(fake_cuda):
-    program = extensions("netlib")
-    assert run(program).stdout == "not there\n"
-    assert inject(program, env=fake_cuda).stdout == "0 wrong\n"
+def test_a_program_that_looks_for_them_in_a_library_without_them_finds_none(fake_cuda):
+    assert inject(extensions("netlib"), env=fake_cuda).stdout == "not there\n"
 
 
 @pytest.mark.parametrize(

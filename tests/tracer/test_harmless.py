@@ -31,23 +31,23 @@ both_kinds_of_link = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize(
-    ("library", "links", "reach"),
+    ("library", "links"),
     [
-        ("-lopenblas", (), "preload"),
-        (LIB_DIR / "blas/libblas.a", (), "static"),
-        (LIB_DIR / "blas/libblas.a", ("--perf-links",), "static"),
+        ("-lopenblas", ()),
+        (LIB_DIR / "blas/libblas.a", ()),
+        (LIB_DIR / "blas/libblas.a", ("--perf-links",)),
     ],
     ids=["openblas", "static", "static with perf links"],
 )
-def test_exceptions_and_longjmp_out_of_a_call(library, links, reach):
+def test_exceptions_and_longjmp_out_of_a_call(library, links):
     library = str(require_path(library)) if isinstance(library, Path) else library
     program = compile_program(SOURCES / "escape.cpp", library)
     result, trace = trace_command(program, options=EXACT + links, env={"OMP_NUM_THREADS": 1})
     assert result.stdout == "survived\n"
     assert trace.counts("n", "cut", "depth", "reach") == {
-        (7, "end", 0, reach): 20,
-        (5, "none", 0, reach): 20,
-        (200, "none", 0, reach): 20,
+        (7, "end", 0, "preload"): 20,
+        (5, "none", 0, "preload"): 20,
+        (200, "none", 0, "preload"): 20,
     }
     # The program sleeps for a second after its errors, which is no call's time.
     assert trace.seconds(n=7) + trace.seconds(n=5) < 0.4

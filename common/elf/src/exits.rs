@@ -5,6 +5,8 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
+use crate::file::{Elf, Symbol};
+
 /// Where a jump out of a function leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -76,6 +78,18 @@ pub fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
         Target::Slot(slot) => Some(slot),
         Target::Address(_) => None,
     }
+}
+
+/// The address of one of a function's `ret` instructions. A call that is made elsewhere returns by it,
+/// so that a tracer sees its end.
+pub fn plain_return(elf: &Elf, function: Symbol) -> Option<u64> {
+    const RET: u8 = 0xc3;
+    let code = elf.code(function.address, function.size.min(1 << 20))?;
+    let is_plain = |at: &u64| code[(at - function.address) as usize] == RET;
+    body(&code, function.address)?
+        .returns
+        .into_iter()
+        .find(is_plain)
 }
 
 #[cfg(test)]

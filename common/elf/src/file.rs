@@ -193,6 +193,15 @@ impl<'a> Elf<'a> {
         self.named_symbols(table, is_function, each)
     }
 
+    /// The function that the file exports under a name.
+    pub fn export(&self, wanted: &[u8]) -> Option<Symbol> {
+        let mut found = None;
+        let note = |symbol, name: &[u8]| found = found.or((name == wanted).then_some(symbol));
+        self.named_functions(self.section(elf::SHT_DYNSYM)?, note)
+            .ok()?;
+        found
+    }
+
     /// Hands `each` the names of what the file takes from others.
     pub fn imports(&self, mut each: impl FnMut(&[u8])) -> io::Result<()> {
         let is_import = |symbol: &Sym64<LE>| symbol.st_shndx.get(LE) == elf::SHN_UNDEF;

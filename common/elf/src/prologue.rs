@@ -97,6 +97,11 @@ impl Prologue {
         &self.code[(self.jump_at - self.address) as usize..(self.end() - self.address) as usize]
     }
 
+    /// Those, and some that follow.
+    pub fn rest(&self) -> &[u8] {
+        &self.code[(self.jump_at - self.address) as usize..]
+    }
+
     /// Code to run at the address `at` in place of the function's start, where its file is `bias` higher
     /// in memory. Gives `None` if that is too far away.
     pub fn moved(&self, bias: u64, at: u64) -> Option<Vec<u8>> {

@@ -26,5 +26,5 @@ pub use part::{Diagonal, Part, Piece};
 pub use provider::Provider;
 pub use remote::{Header, Region, RemoteArray, RemoteCall};
 pub use view::View;
-pub use width::{is_ilp64, library_is_ilp64};
+pub use width::{is_ilp64, lapack_is_ilp64, library_is_ilp64};
 pub use workspace::WorkspaceAnswer;

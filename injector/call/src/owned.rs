@@ -64,44 +64,12 @@ impl OwnedCall {
 
     /// One mapping holds all arrays, so that together they take at most half of the memory that is
     /// left. The caller's own arrays may need the other half, for pages that it has not yet touched.
-    fn allocate(mut call: Call) -> Option<Self> {
-        const CACHE_LINE: usize = 64;
-        let member = if call.shape.routine.is_batch() {
-            call.first_member()
-        } else {
-            call
+    fn allocate(call: Call) -> Option<Self> {
+        // SAFETY: the first is not used, and the second has that much memory, which is kept beside it.
+        let (call, arrays) = unsafe {
+            let mut arrays = Mapping::new(call.packed_at(std::ptr::null_mut())?.1)?;
+            (call.packed_at(arrays.address())?.0, arrays)
         };
-        let (mut offsets, mut bytes) = (Vec::new(), 0_usize);
-        for (index, arg) in call.shape.routine.args().enumerate() {
-            let of_member = || {
-                member
-                    .views()
-                    .find(|(its, _)| its.name == arg.name)
-                    .map(|(_, view)| view)
-            };
-            let Some(view) = call.view_at(index, arg).or_else(of_member) else {
-                continue;
-            };
-            offsets.push((index, bytes));
-            let entries = view.rows.checked_mul(view.cols)?;
-            // A batch's members follow each other.
-            call.values[index].int = entries as i64;
-            let own = entries
-                .checked_mul(view.number.bytes())?
-                .checked_mul(call.shape.batch.max(1) as usize)?;
-            bytes = bytes
-                .checked_add(own.max(1))?
-                .checked_next_multiple_of(CACHE_LINE)?;
-            if matches!(arg.kind, Kind::Matrix(_)) {
-                // An increment keeps its sign.
-                let next = &mut call.values[index + 1].int;
-                *next = next.signum() * view.rows.max(1) as i64;
-            }
-        }
-        let mut arrays = Mapping::new(bytes)?;
-        for (index, offset) in offsets {
-            call.values[index].address = arrays.address().wrapping_add(offset);
-        }
         Some(Self {
             call,
             memory: vec![arrays],
@@ -125,5 +93,49 @@ impl OwnedCall {
             self.memory.push(work);
         }
         Some(())
+    }
+}
+
+impl Call {
+    /// The same call on arrays without padding that follow each other from `start`, and their bytes.
+    ///
+    /// # Safety
+    /// It is used only while that many bytes are there.
+    pub unsafe fn packed_at(&self, start: *mut u8) -> Option<(Self, usize)> {
+        let mut call = *self;
+        const CACHE_LINE: usize = 64;
+        let member = if call.shape.routine.is_batch() {
+            call.first_member()
+        } else {
+            call
+        };
+        let mut bytes = 0_usize;
+        for (index, arg) in call.shape.routine.args().enumerate() {
+            let of_member = || {
+                member
+                    .views()
+                    .find(|(its, _)| its.name == arg.name)
+                    .map(|(_, view)| view)
+            };
+            let Some(view) = call.view_at(index, arg).or_else(of_member) else {
+                continue;
+            };
+            call.values[index].address = start.wrapping_add(bytes);
+            let entries = view.rows.checked_mul(view.cols)?;
+            // A batch's members follow each other.
+            call.values[index].int = entries as i64;
+            let own = entries
+                .checked_mul(view.number.bytes())?
+                .checked_mul(call.shape.batch.max(1) as usize)?;
+            bytes = bytes
+                .checked_add(own.max(1))?
+                .checked_next_multiple_of(CACHE_LINE)?;
+            if matches!(arg.kind, Kind::Matrix(_)) {
+                // An increment keeps its sign.
+                let next = &mut call.values[index + 1].int;
+                *next = next.signum() * view.rows.max(1) as i64;
+            }
+        }
+        Some((call, bytes))
     }
 }

@@ -33,34 +33,7 @@ impl Provider {
     /// Makes the call.
     pub fn call(self, call: &Call) {
         let mut cells = [0_u128; MAX_ARGS];
-        // What follows the arguments is the flags' hidden lengths.
-        let mut words = [1_usize; MAX_ARGS + MAX_FLAGS];
-        let mut flags = call.shape.flags.iter();
-        for (((arg, value), cell), word) in call
-            .shape
-            .routine
-            .args()
-            .zip(&call.values)
-            .zip(&mut cells)
-            .zip(&mut words)
-        {
-            // On a little-endian machine a narrow integer is the start of a wide one.
-            *cell = match arg.kind {
-                Kind::Flag(_) => flags.next().copied().unwrap_or_default().into(),
-                Kind::Size(size) => call.shape.size(size).into(),
-                Kind::Int(_) | Kind::LeadingDim | Kind::Increment | Kind::WorkLen => {
-                    value.int as u128
-                }
-                Kind::Scalar(element @ (Element::Own | Element::Real)) => {
-                    call.number_type(element).encode(value.number)
-                }
-                _ => {
-                    *word = value.address as usize;
-                    continue;
-                }
-            };
-            *word = std::ptr::from_mut(cell) as usize;
-        }
+        let words = call.fortran_words(&mut cells);
         // SAFETY: the promise made to `new`. In the C convention the caller removes the arguments,
         // so a function that takes fewer ignores the rest.
         unsafe {
@@ -123,5 +96,40 @@ impl Provider {
                 w(13),
             );
         }
+    }
+}
+
+impl Call {
+    /// Its arguments in the Fortran form. Those that are no arrays are put in `cells`, each at its position.
+    pub fn fortran_words(&self, cells: &mut [u128; MAX_ARGS]) -> [usize; MAX_ARGS + MAX_FLAGS] {
+        // What follows the arguments is the flags' hidden lengths.
+        let mut words = [1_usize; MAX_ARGS + MAX_FLAGS];
+        let mut flags = self.shape.flags.iter();
+        for (((arg, value), cell), word) in self
+            .shape
+            .routine
+            .args()
+            .zip(&self.values)
+            .zip(cells)
+            .zip(&mut words)
+        {
+            // On a little-endian machine a narrow integer is the start of a wide one.
+            *cell = match arg.kind {
+                Kind::Flag(_) => flags.next().copied().unwrap_or_default().into(),
+                Kind::Size(size) => self.shape.size(size).into(),
+                Kind::Int(_) | Kind::LeadingDim | Kind::Increment | Kind::WorkLen => {
+                    value.int as u128
+                }
+                Kind::Scalar(element @ (Element::Own | Element::Real)) => {
+                    self.number_type(element).encode(value.number)
+                }
+                _ => {
+                    *word = value.address as usize;
+                    continue;
+                }
+            };
+            *word = std::ptr::from_mut(cell) as usize;
+        }
+        words
     }
 }

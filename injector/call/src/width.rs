@@ -4,9 +4,9 @@
 
 use std::ffi::c_void;
 
-use gpu_offload_common::Shape;
 use gpu_offload_common::symbol::{Form, Spelling, Symbol};
 use gpu_offload_common::table::Kind;
+use gpu_offload_common::{Routine, Shape};
 
 use crate::{Call, Number, OwnedCall, Provider};
 
@@ -40,7 +40,7 @@ pub unsafe fn is_ilp64(
     if routine.has_cblas() {
         by_leading_dimension(provider, symbol)
     } else {
-        by_status(provider, symbol)
+        lapack_is_ilp64(routine, |it| provider.call(it))
     }
 }
 
@@ -80,18 +80,19 @@ unsafe fn by_idamax(idamax: *const c_void) -> Option<bool> {
 }
 
 /// Sees how much of `info` a LAPACK routine clears, in a workspace query or on a single number.
-fn by_status(provider: Provider, symbol: Symbol) -> Option<bool> {
+/// `make` makes that call.
+pub fn lapack_is_ilp64(routine: Routine, make: impl FnOnce(&Call)) -> Option<bool> {
     const LOW_HALF_CLEARED: f64 = (-1_i64 << 32) as f64;
-    symbol.routine.position("info")?;
-    let example = OwnedCall::example(Shape::typical(symbol.routine, false, 1), true)?;
+    routine.position("info")?;
+    let example = OwnedCall::example(Shape::typical(routine, false, 1), true)?;
     let mut call = *example.call();
-    for (arg, value) in symbol.routine.args().zip(&mut call.values) {
+    for (arg, value) in routine.args().zip(&mut call.values) {
         if matches!(arg.kind, Kind::WorkLen) {
             value.int = -1;
         }
     }
     call.view("info").set(0, 0, -1.0);
-    provider.call(&call);
+    make(&call);
     match call.view("info").get(0, 0).re {
         0.0 => Some(true),
         LOW_HALF_CLEARED => Some(false),

@@ -51,7 +51,7 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
         ..ShimConfig::default()
     };
     let (command, shared) = job.prepare(config, room_for_rows())?;
-    let ended = job.supervise(command, Wait::WithMessage)?;
+    let ended = job.supervise(command, Wait::WithMessage, None)?;
     let hidden = || {
         job.obstacle_behind_wrapper()
             .filter(|_| shared.rows().len() == 0)

@@ -47,8 +47,8 @@ pub struct Outlook {
 }
 
 /// What is read of `gpu-offload estimate --json`.
-#[derive(Deserialize)]
-struct Estimate {
+#[derive(Clone, Deserialize)]
+pub struct Estimate {
     pays: bool,
     /// False where the trace shows too little to go by.
     conclusive: bool,
@@ -65,19 +65,24 @@ struct Estimate {
     commands: Vec<String>,
 }
 
-/// Decides by the trace if there is one, and else by the stored verdict, unless routing is `frozen`.
+impl Estimate {
+    /// That of a trace, if there is one that can tell.
+    pub fn of(trace: Option<&Path>, level: Level) -> Result<Option<Self>, Problem> {
+        let estimate = trace.map(|trace| estimate(trace, level)).transpose()?;
+        Ok(estimate.filter(|estimate| estimate.conclusive))
+    }
+}
+
+/// Decides by the trace's estimate if there is one, and else by the stored verdict, unless routing is `frozen`.
 /// Doubts go to `warn`.
 pub fn decide(
     job: &Job,
     hashes: &Hashes,
-    trace: Option<&Path>,
+    estimate: Option<Estimate>,
     level: Level,
     frozen: bool,
     warn: impl Fn(String),
 ) -> Result<Gate, Problem> {
-    // A bad trace is the user's mistake on any machine, so it is read first.
-    let estimate = trace.map(|trace| estimate(trace, level)).transpose()?;
-    let estimate = estimate.filter(|estimate| estimate.conclusive);
     if let Some(doubt) = estimate.as_ref().and_then(|it| hashes.doubt(&it.commands)) {
         warn(doubt.into());
     }

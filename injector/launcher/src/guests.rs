@@ -9,6 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use gpu_offload_common::{Problem, store};
+use gpu_offload_protocol::control::DORMANT_SHIM_FILE;
 use gpu_offload_protocol::{SERVER_FILE, SHIM_FILE};
 
 const FILES: [(&str, &[u8]); 2] = [
@@ -30,6 +31,18 @@ pub fn server() -> Result<PathBuf, Problem> {
 /// The path of the shim.
 pub fn shim() -> Result<PathBuf, Problem> {
     Ok(folder()?.join(SHIM_FILE))
+}
+
+/// The path under which `attach` loads it.
+pub fn dormant_shim() -> Result<PathBuf, Problem> {
+    let link = folder()?.join(DORMANT_SHIM_FILE);
+    match std::os::unix::fs::symlink(SHIM_FILE, &link) {
+        Err(error) if !link.exists() => Err(Problem::new(
+            format!("cannot make {}: {error}", link.display()),
+            "start the process with GPU_OFFLOAD_HOME set to another folder",
+        )),
+        _ => Ok(link),
+    }
 }
 
 /// A folder that holds both. It is named by their contents, so a running job keeps its own.

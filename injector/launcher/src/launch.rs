@@ -7,7 +7,9 @@ use std::process::Command;
 use std::{env, io};
 
 use gpu_offload_common::Problem;
+use gpu_offload_common::command::Identity;
 use gpu_offload_protocol::{SHIM_FILE, Shared, ShimConfig};
+use gpu_offload_proxy::{Program, Proxy};
 
 use crate::child::{self, Ended, Wait};
 use crate::program::{self, Obstacle};
@@ -61,14 +63,20 @@ impl<'a> Job<'a> {
         mut config: ShimConfig,
         rows: usize,
     ) -> Result<(Command, Shared), Problem> {
-        let (shared, address) = Shared::create(rows).map_err(|error| {
-            Problem::new(
-                format!("cannot share memory with the command: {error}"),
-                "mount /proc, and raise the limits of `ulimit -f`, `ulimit -v` and `ipcs -lm`",
-            )
-        })?;
+        let (shared, address) = Shared::create(rows).map_err(cannot_share)?;
         config.ledger = Some(address);
         Ok((self.injected(&config)?, shared))
+    }
+
+    /// What stands in for the shim, where the command is this static `program`.
+    pub fn proxy(
+        &self,
+        program: Program,
+        config: ShimConfig,
+        shared: Shared,
+    ) -> Result<Proxy, Problem> {
+        let identity = Identity::of(self.words, &env::current_dir().unwrap_or_default());
+        Proxy::new(program, config, shared, identity, guests::server()?).map_err(cannot_share)
     }
 
     /// The command, with the shim.
@@ -93,8 +101,13 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the prepared command to its end.
-    pub fn supervise(&self, mut command: Command, wait: Wait) -> Result<Ended, Failure> {
-        child::supervise(&mut command, wait).map_err(|error| self.could_not_start(&error))
+    pub fn supervise(
+        &self,
+        mut command: Command,
+        wait: Wait,
+        proxy: Option<Proxy>,
+    ) -> Result<Ended, Failure> {
+        child::supervise(&mut command, wait, proxy).map_err(|error| self.could_not_start(&error))
     }
 
     /// Why calls could not reach the shim, in a run that has ended.
@@ -134,6 +147,13 @@ impl<'a> Job<'a> {
         let missing = error.kind() == io::ErrorKind::NotFound;
         Failure(Problem::new(cause, cure), if missing { 127 } else { 126 })
     }
+}
+
+fn cannot_share(error: io::Error) -> Problem {
+    Problem::new(
+        format!("cannot share memory with the command: {error}"),
+        "mount /proc, and raise the limits of `ulimit -f`, `ulimit -v` and `ipcs -lm`",
+    )
 }
 
 /// The cure for a process that could not be started, if a limit is the cause.

@@ -1,5 +1,6 @@
 //! `gpu-offload-inject`: runs an unmodified program with its large calls on the GPU.
 
+mod attach;
 mod check;
 mod child;
 mod events;
@@ -32,6 +33,13 @@ struct Arguments {
 enum Action {
     /// Run a command, offloading its calls if that pays
     Run(run::Args),
+    /// Begin to offload the calls of a running process and its descendants, if that pays
+    Attach(attach::AttachArgs),
+    /// End that
+    Detach(attach::DetachArgs),
+    /// Say whether a process is being routed, for `gpu-offload status --pid`
+    #[command(hide = true)]
+    Status(attach::StatusArgs),
     /// Keep the GPU started for this user's later runs, so that short ones gain too
     Serve(serve::Args),
     /// Measure this machine's CPU library and GPU, and store the profile
@@ -64,6 +72,9 @@ fn act() -> Result<ExitCode, Failure> {
     let Arguments { action } = gpu_offload_usage::parse().map_err(mistake)?;
     match action {
         Action::Run(args) => run::run(args),
+        Action::Attach(args) => Ok(attach::attach(&args).map(|()| ExitCode::SUCCESS)?),
+        Action::Detach(args) => Ok(attach::detach(&args).map(|()| ExitCode::SUCCESS)?),
+        Action::Status(args) => Ok(attach::status(&args).map(|()| ExitCode::SUCCESS)?),
         Action::Serve(args) => {
             launch::shed_shim()?;
             Ok(serve::run(&args)?)

@@ -33,7 +33,9 @@ impl Obstacle {
     /// The obstacle in a sentence about `program`.
     pub fn explain(self, program: &Path) -> String {
         let why = match self {
-            Self::Static => "it is statically linked",
+            Self::Static => {
+                "it is statically linked, and such a program is reached only by `run`, where it is the command itself and has a symbol table with BLAS or LAPACK routines"
+            }
             Self::Privileged => "it is set-uid or set-gid, or has file capabilities",
             Self::Foreign => "it is not a 64-bit x86 program that uses glibc",
         };

@@ -11,11 +11,13 @@ use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::Sink;
 use gpu_offload_common::verdict::Verdict;
 use gpu_offload_protocol::{Ledger, Mode, ShimConfig};
+use gpu_offload_proxy::Program;
 
 use crate::child::{Background, Wait};
-use crate::gate::{self, Gate, Outlook};
+use crate::gate::{self, Estimate, Gate, Outlook};
 use crate::hashes::Hashes;
 use crate::launch::{self, Job};
+use crate::program::Obstacle;
 use crate::report::Report;
 use crate::{Failure, child, say, summary, verdict};
 
@@ -65,20 +67,15 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
     // An enclosing run counts this one's calls too, and has them verified if it verifies its own.
     let enclosing = ShimConfig::from_environment();
     args.verify |= enclosing.verify;
-    let job = Job::find(&args.command)?;
+    let mut job = Job::find(&args.command)?;
     let hashes = Hashes::of(&job);
     let gate = if args.force {
         Gate::Open(Box::default())
     } else {
         let warn = |line| args.tell([line]);
-        gate::decide(
-            &job,
-            &hashes,
-            args.trace.as_deref(),
-            args.level,
-            args.frozen,
-            warn,
-        )?
+        // A bad trace is the user's mistake on any machine, so it is read first.
+        let estimate = Estimate::of(args.trace.as_deref(), args.level)?;
+        gate::decide(&job, &hashes, estimate, args.level, args.frozen, warn)?
     };
     let open = |path| Sink::open(path).map_err(|error| launch::unwritable(path, &error));
     let sink = args.report.as_deref().map(open).transpose()?;
@@ -88,15 +85,27 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
     };
     let config = args.config(&hashes.plain, &outlook, &enclosing);
     let count_all = args.verify || sink.is_some();
+    let is_static = job.obstacle == Some(Obstacle::Static);
+    let program = is_static.then(|| Program::read(&job.program)).flatten();
+    job.obstacle.take_if(|_| program.is_some());
     // With nothing to do afterwards, the launcher need not stand between the command and its signals.
     if args.quiet
         && !count_all
+        && program.is_none()
         && outlook.profile.is_none()
         && let Ok(command) = job.injected(&config)
     {
         return Err(job.replace(command));
     }
-    let (command, shared) = match job.prepare(config, 0) {
+    let prepared = job
+        .prepare(config.clone(), 0)
+        .and_then(|(command, shared)| {
+            let proxy = program
+                .map(|it| job.proxy(it, config, shared))
+                .transpose()?;
+            Ok((command, shared, proxy))
+        });
+    let (command, shared, proxy) = match prepared {
         Ok(prepared) => prepared,
         Err(problem) if args.force || args.verify => return Err(problem.into()),
         Err(Problem { cause, cure }) => {
@@ -111,7 +120,7 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
         (true, true) => Wait::Quietly,
         (true, false) => Wait::WithMessage,
     };
-    let ended = job.supervise(command, wait)?;
+    let ended = job.supervise(command, wait, proxy)?;
 
     shared.ledger.closed.set(1);
     let (wall_s, succeeded) = (
@@ -219,6 +228,7 @@ impl Args {
             cpu_times: outlook.cpu_times.clone(),
             command: Some(hash.into()),
             launcher: Some(std::process::id()),
+            is_attached: false,
             ledger: None,
             enclosing_ledgers: enclosing.ledgers().cloned().collect(),
         }
@@ -230,7 +240,7 @@ impl Args {
             return Err(job.replace(job.plain()));
         }
         // What becomes of an earlier report depends on how the command ends.
-        let status = job.supervise(job.plain(), Wait::No)?.status;
+        let status = job.supervise(job.plain(), Wait::No, None)?.status;
         let written = self.write(&Report::not_injected(why), sink, status.success());
         child::conclude(status, written)
     }

@@ -50,6 +50,8 @@ pub struct ShimConfig {
     pub command: Option<String>,
     /// The launcher's id. The command's server stays while that lives.
     pub launcher: Option<u32>,
+    /// Whether `attach` made them. They then lapse once their ledger is closed.
+    pub is_attached: bool,
     /// Where the counts go.
     pub ledger: Option<Address>,
     /// Those of the runs that this one is nested in, which get the counts too.

@@ -9,8 +9,11 @@ use crate::{Count, InFlightCalls, Seconds, Table, Text};
 #[repr(C)]
 pub struct Ledger {
     tallies: [Tally; Routine::INDEXES],
-    pub(crate) created_ns: Count,
-    /// Nonzero once the launcher has read it for the last time.
+    /// When it was made, in nanoseconds since 1970.
+    pub created_ns: Count,
+    /// The process that made it, by its id in its own namespace.
+    pub creator: Count,
+    /// Nonzero once the launcher has read it for the last time, or its creator has been detached.
     pub closed: Count,
     /// Nonzero once the shim has been loaded into any process.
     pub loaded: Count,
@@ -49,6 +52,23 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// One that only this process and its forks have.
+    pub fn anonymous() -> Option<&'static Self> {
+        let (access, kind) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED | libc::MAP_ANONYMOUS,
+        );
+        // SAFETY: a new mapping disturbs no other. It is never unmapped, and zeroes are an empty ledger.
+        let ledger = unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), size_of::<Self>(), access, kind, -1, 0);
+            (start != libc::MAP_FAILED).then_some(())?;
+            libc::madvise(start, size_of::<Self>(), libc::MADV_DONTDUMP);
+            &*start.cast::<Self>()
+        };
+        ledger.created_ns.set(crate::unix_ns());
+        Some(ledger)
+    }
+
     /// One routine's counts.
     pub fn tally(&self, routine: Routine) -> &Tally {
         &self.tallies[routine.index()]

@@ -6,6 +6,7 @@
 
 mod cells;
 mod config;
+pub mod control;
 mod in_flight;
 mod ledger;
 mod mapping;
@@ -18,6 +19,7 @@ pub use config::{Mode, ShimConfig};
 pub use in_flight::{InFlightCall, InFlightCalls, Ticket};
 pub use ledger::{Calls, Ledger, Process, Tally};
 pub use mapping::{Address, Cursor, Row, Shared};
+pub use segment::Segment;
 
 /// The shim's file name.
 pub const SHIM_FILE: &str = "libgpu_offload_shim.so";

@@ -71,6 +71,7 @@ impl Shared {
         let (segment, created_ns) = (Segment::create(size_of::<Ledger>())?, crate::unix_ns());
         let (mut shared, mut links) = (Self::of(segment), None);
         shared.ledger.created_ns.set(created_ns);
+        shared.ledger.creator.set(process::id().into());
         if rows > 0 {
             let file = anonymous_file(created_ns, rows.div_ceil(WINDOW_ROWS) * WINDOW_BYTES)?;
             shared.map_rows(&file)?;
@@ -104,6 +105,21 @@ impl Shared {
             let _ = shared.map_rows(&file);
         }
         Some(shared)
+    }
+
+    /// Moves it to where the `former` ledger is. A thread may still be about to count there, so that
+    /// could never be unmapped, and a process that is attached again and again would collect them.
+    ///
+    /// # Safety
+    /// No copy of this is in use.
+    pub unsafe fn in_place_of(self, former: &'static Ledger) -> Self {
+        // SAFETY: the caller's promise. Each ledger has pages of its own, and any contents are valid.
+        let segment = unsafe { self.segment.replace(std::ptr::from_ref(former).addr()) };
+        Self {
+            first: self.first,
+            capacity: self.capacity,
+            ..Self::of(segment)
+        }
     }
 
     /// Whether any process but this one still has it.

@@ -6,13 +6,15 @@ use std::{io, ptr};
 
 /// An attached segment, which only its user can read. It goes when the last process has detached.
 #[derive(Clone, Copy)]
-pub(crate) struct Segment {
+pub struct Segment {
+    /// By which other processes attach it.
     pub id: i32,
     /// Its address, at the start of a page.
     pub start: usize,
 }
 
 impl Segment {
+    /// A new one, of zeros.
     pub fn create(bytes: usize) -> io::Result<Self> {
         // SAFETY: neither call is given memory. Linux lets processes attach to a removed segment.
         unsafe {
@@ -46,6 +48,27 @@ impl Segment {
         }
     }
 
+    /// Moves it to the addresses of `former`, which is detached in the same step.
+    ///
+    /// # Safety
+    /// The two have one size, and whoever uses `former` can do with other contents. Its own addresses
+    /// are not used again.
+    pub unsafe fn replace(self, former: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if libc::shmat(self.id, former as *const _, libc::SHM_REMAP) == libc::MAP_FAILED {
+                return self;
+            }
+            self.detach();
+        }
+        Self {
+            start: former,
+            ..self
+        }
+    }
+
+    /// Lets go of it.
+    ///
     /// # Safety
     /// Its memory is not used again.
     pub unsafe fn detach(self) {
@@ -53,6 +76,7 @@ impl Segment {
         unsafe { libc::shmdt(self.start as *const _) };
     }
 
+    /// How many processes have it.
     pub fn attachments(self) -> u64 {
         status(self.id).map_or(0, |it| it.shm_nattch)
     }

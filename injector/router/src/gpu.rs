@@ -174,6 +174,11 @@ impl Gpu {
         })
     }
 
+    /// Closes the idle connections.
+    pub(crate) fn disconnect(&self) {
+        lock(&self.known).idle.clear();
+    }
+
     /// Has any server leave a card that admits only one process, and keep off it.
     pub fn vacate(&self) {
         host::without_signals(|| {
@@ -291,7 +296,7 @@ impl Lease<'_> {
         .inspect_err(|&reason| {
             if reason == Reason::ServerLost {
                 // Each of the others would take as long to find that out.
-                lock(&gpu.known).idle.clear();
+                gpu.disconnect();
                 keeper.forget_all();
             }
         })?;

@@ -59,6 +59,17 @@ impl Process {
         FORKED_NS.store(unix_ns(), Relaxed);
     }
 
+    /// Gives back the connections and the watched pages, and begins afresh. No call is on the GPU.
+    pub fn release() {
+        // SAFETY: it is null or came from a box that is never freed.
+        if let Some(process) = unsafe { CURRENT.swap(ptr::null_mut(), AcqRel).as_ref() } {
+            process.routing.release();
+            process.gpu.disconnect();
+            process.keeper.forget_all();
+            process.keeper.abandon();
+        }
+    }
+
     /// Stores what has been learned, and when the process was last alive.
     pub fn save(&self) {
         self.routing.save();

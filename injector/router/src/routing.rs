@@ -28,7 +28,7 @@ const SAVE_AFTER: [Duration; 2] = [Duration::from_millis(100), Duration::from_se
 /// Loads the profile at the first large call.
 pub struct Routing {
     member: &'static Member,
-    state: OnceLock<Option<Mutex<State>>>,
+    state: OnceLock<Mutex<Option<Box<State>>>>,
 }
 
 struct State {
@@ -75,11 +75,12 @@ impl Routing {
         prepare: impl FnOnce(&Candidate) -> Result<(), Reason>,
     ) -> Result<(Routed, Stopwatch), Reason> {
         self.state
-            .get_or_init(|| State::load(self.member).map(Mutex::new));
+            .get_or_init(|| Mutex::new(State::load(self.member).map(Box::new)));
         let (in_flight, mut prepare, mut failure) = (self.member.in_flight(), Some(prepare), None);
         let mut has_looked = false;
         loop {
-            let mut state = self.lock().ok_or(Reason::NotCalibrated)?;
+            let mut guard = self.lock().ok_or(Reason::NotCalibrated)?;
+            let state = guard.as_mut().ok_or(Reason::NotCalibrated)?;
             let call = state.candidate(self.member.setup, (shape, reuse), library)?;
             let contention = gpu
                 .id()
@@ -95,13 +96,13 @@ impl Routing {
                 && !has_looked
                 && gpu.start() == Start::NotBegun
             {
-                drop(state);
+                drop(guard);
                 has_looked = true;
                 gpu.find_server();
                 continue;
             }
             if let Some(prepare) = prepare.take_if(|_| decision.route == Route::Gpu) {
-                drop(state);
+                drop(guard);
                 failure = prepare(&call).err();
                 continue;
             }
@@ -131,8 +132,10 @@ impl Routing {
         }: &Routed,
         sample: &Sample,
     ) {
-        let Some(mut guard) = self.lock() else { return };
-        let (state, setup) = (&mut *guard, self.member.setup);
+        let (mut guard, setup) = (self.lock(), self.member.setup);
+        let Some(Some(state)) = guard.as_deref_mut() else {
+            return;
+        };
         let Some(cache) = state.caches.get_mut(library) else {
             return;
         };
@@ -156,7 +159,7 @@ impl Routing {
 
     /// Learns that the GPU turned a call down after `seconds`, and counts that loss.
     pub fn observe_decline(&self, Routed { call, decision, .. }: &Routed, seconds: f64) {
-        if let Some(mut state) = self.lock() {
+        if let Some(Some(state)) = self.lock().as_deref_mut() {
             policy::observe(&mut state.policy, call, decision, Event::Declined(seconds));
         }
         if let (Some(entry), Some(ledger)) = (self.member.entry(), self.member.setup.ledger()) {
@@ -167,15 +170,20 @@ impl Routing {
 
     /// Stores what has been learned. It never waits: a signal handler may have called `exit`.
     pub fn save(&self) {
-        if let Some(Some(state)) = self.state.get()
-            && let Ok(mut state) = state.try_lock()
-        {
+        if let Some(Ok(mut state)) = self.state.get().map(Mutex::try_lock) {
+            state.as_deref_mut().map(State::save);
+        }
+    }
+
+    /// Stores what has been learned, and frees it.
+    pub fn release(&self) {
+        if let Some(mut state) = self.lock().and_then(|mut it| it.take()) {
             state.save();
         }
     }
 
-    fn lock(&self) -> Option<MutexGuard<'_, State>> {
-        let state = self.state.get()?.as_ref()?;
+    fn lock(&self) -> Option<MutexGuard<'_, Option<Box<State>>>> {
+        let state = self.state.get()?;
         Some(state.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -17,8 +17,9 @@ pub struct Setup {
     pub config: ShimConfig,
     /// The launcher's shared memory.
     pub shared: Option<Shared>,
-    /// The ledgers of the runs that this one is nested in.
-    enclosing: Vec<&'static Ledger>,
+    /// The ledgers of the runs that this one is nested in. Where there is no ledger at all, this has one
+    /// for `status` to read.
+    others: Vec<&'static Ledger>,
     /// What the process runs.
     pub identity: Identity,
     /// The server's file.
@@ -37,7 +38,7 @@ pub fn setup() -> &'static Setup {
 }
 
 impl Setup {
-    /// Makes the process's set-up, with the `shared` memory that `config` names if that is within reach.
+    /// Makes the process's set-up, in place of any earlier one, with the `shared` memory that `config` names if that is within reach.
     pub fn install(
         config: ShimConfig,
         shared: Option<Shared>,
@@ -45,9 +46,13 @@ impl Setup {
         server: PathBuf,
     ) -> &'static Self {
         let enclosing = config.enclosing_ledgers.iter().filter_map(Shared::open);
+        let mut others = Vec::from_iter(enclosing.map(|it| it.ledger));
+        if shared.is_none() && others.is_empty() {
+            others.extend(Ledger::anonymous());
+        }
         let setup = Box::leak(Box::new(Self {
             shared,
-            enclosing: enclosing.map(|it| it.ledger).collect(),
+            others,
             config,
             identity,
             server,
@@ -66,9 +71,7 @@ impl Setup {
 
     /// It, and those of the enclosing runs. What a summary or a report tells is written to each.
     pub fn ledgers(&self) -> impl Iterator<Item = &'static Ledger> {
-        self.ledger()
-            .into_iter()
-            .chain(self.enclosing.iter().copied())
+        self.ledger().into_iter().chain(self.others.iter().copied())
     }
 
     /// One routine's counts in each of them.

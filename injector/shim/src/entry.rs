@@ -3,13 +3,18 @@
 use std::arch::{asm, naked_asm};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpu_offload_elf::Symbol;
-use gpu_offload_router::{self as router, Arguments, Outcome, Pending, host};
+use gpu_offload_router::{self as router, Arguments, Outcome, Pending, Process, host};
 use gpu_offload_stub::{Action, Frame, Site};
 
 use crate::copy::CopyRoutine;
 use crate::known::Known;
+use crate::{exec, switch};
+
+/// Whether the server is yet to be started ahead of need.
+pub static EARLY_START_DUE: AtomicBool = AtomicBool::new(false);
 
 /// A function that has been redirected.
 #[repr(C)]
@@ -30,6 +35,8 @@ pub enum Callee {
     Routine(Known),
     /// Splits the long ones.
     Copy(CopyRoutine),
+    /// Passes itself on to the new program.
+    Exec,
 }
 
 impl Entry {
@@ -59,6 +66,13 @@ pub fn obstacle() -> Option<&'static str> {
     }
 }
 
+/// Starts the server in the background, if that is due.
+pub fn start_early_if_due() {
+    if EARLY_START_DUE.load(Relaxed) && EARLY_START_DUE.swap(false, Relaxed) {
+        Process::current().gpu.start_early();
+    }
+}
+
 /// Stands in for the `ret` of a function that has none.
 #[unsafe(naked)]
 extern "C" fn plain_exit() {
@@ -77,6 +91,13 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
     let outcome = match &entry.callee {
         // SAFETY: the entry is of this call's function.
         Callee::Copy(copy) => host::catch_panic(|| unsafe { copy.run(&arguments) }),
+        Callee::Exec => {
+            if switch::is_on() {
+                // SAFETY: as above.
+                unsafe { exec::execute(integers) };
+            }
+            None
+        }
         Callee::Routine(known) => {
             // SAFETY: as above.
             let call = unsafe { known.call(resume, &arguments, frame.rounds_to_nearest()) };
@@ -84,7 +105,8 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
                 return Action::Jump;
             }
             frame.stack_words.write(known.layout.stack_words());
-            host::catch_panic(|| {
+            let route = || {
+                start_early_if_due();
                 // A thread that was finding it may have been lost in a fork, so none waits for another.
                 if entry.exit.get().is_none() {
                     let _ = entry.exit.set(known.library.exit_of(entry.code));
@@ -93,7 +115,8 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
                     frame.exit.write(exit);
                 }
                 router::begin(&call, pending(frame))
-            })
+            };
+            host::catch_panic(|| switch::while_on(route)).flatten()
         }
     };
     match outcome.unwrap_or(Outcome::Passed) {

@@ -10,7 +10,6 @@ use gpu_offload_elf::{Contents, Elf, Symbol, exits};
 use crate::modules::Module;
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
-const RET: u8 = 0xc3;
 
 /// What is kept of it for as long as it is loaded.
 pub struct Library {
@@ -73,14 +72,7 @@ impl Library {
     pub fn exit_of(&self, function: Symbol) -> Option<usize> {
         let file = File::open(&self.file).ok()?;
         (version(&file.metadata().ok()?) == self.version).then_some(())?;
-        let code = Elf::open(&file)
-            .ok()??
-            .code(function.address, function.size.min(1 << 20))?;
-        let is_plain = |at: &u64| code[(at - function.address) as usize] == RET;
-        let exit = exits::body(&code, function.address)?
-            .returns
-            .into_iter()
-            .find(is_plain)?;
+        let exit = exits::plain_return(&Elf::open(&file).ok()??, function)?;
         Some(self.module.bias.wrapping_add(exit as usize))
     }
 }

@@ -2,108 +2,41 @@
 
 use std::ffi::c_char;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use gpu_offload_common::policy;
-use gpu_offload_protocol::{SERVER_FILE, Shared, ShimConfig};
-use gpu_offload_router::{self as gpu, Process, Setup, host, setup};
+use gpu_offload_protocol::control::State;
+use gpu_offload_protocol::{Shared, ShimConfig};
+use gpu_offload_router::{self as router, Process, host, setup};
 
-use crate::{copy, known, modules, origin, redirect};
-
-/// Set between the shim's constructor and the early start.
-static EARLY_START_DUE: AtomicBool = AtomicBool::new(false);
+use crate::switch::{self, STATUS};
+use crate::{copy, entry, modules, origin, redirect};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn construct() {
-        host::catch_panic(set_up);
+        host::catch_panic(|| {
+            set_up();
+            if !origin::is_attached() {
+                register_handlers();
+                prepare_early_start();
+                take_in_modules(false);
+            }
+        });
     }
     construct
 };
-
-/// Another library's constructor can need the settings before the shim's has run.
-fn configure() -> &'static Setup {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        // This is the shim's own copy of the standard library; the host's hook is another.
-        std::panic::set_hook(Box::new(|_| {}));
-        let config = ShimConfig::from_environment();
-        let least = if config.count_all {
-            0.0
-        } else {
-            policy::LEAST_OPS
-        };
-        known::LEAST_OPS.store(least as u64, Relaxed);
-        let shared = config.ledger.as_ref().and_then(Shared::open);
-        Setup::install(
-            config,
-            shared,
-            origin::identity(),
-            origin::shim().with_file_name(SERVER_FILE),
-        );
-    });
-    setup()
-}
-
-extern "C" fn before_exit() {
-    host::catch_panic(|| Process::if_any().map(Process::save));
-}
-
-fn set_up() {
-    let setup = configure();
-    setup.ledgers().for_each(|ledger| ledger.loaded.set(1));
-
-    extern "C" fn before_fork() {
-        gpu::before_fork();
-        modules::before_fork();
-    }
-    extern "C" fn in_parent() {
-        modules::after_fork(false);
-        gpu::after_fork();
-    }
-    extern "C" fn in_child() {
-        modules::after_fork(true);
-        gpu::after_fork();
-        EARLY_START_DUE.store(false, Relaxed);
-        Process::begin_afresh();
-    }
-    // SAFETY: the handlers live as long as the process, and those after the fork take no lock.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    // SAFETY: the handler lives as long as the process.
-    unsafe { libc::atexit(before_exit) };
-
-    let key = setup.identity.program_key();
-    EARLY_START_DUE.store(
-        setup.config.warm.iter().any(|wanted| wanted == key),
-        Relaxed,
-    );
-    take_in_modules(false);
-}
 
 /// Each object's `_init` calls this, if anything defines it, after relocation and before its constructors.
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
     // SAFETY: it is only read. It is null until libc is ready.
     if !unsafe { libc::environ }.is_null() {
-        host::catch_panic(|| take_in_modules(true));
-    }
-}
-
-fn take_in_modules(is_announced: bool) {
-    configure();
-    for module in redirect::new_modules(is_announced) {
-        copy::note_module(&module);
-        // On a card that admits only one process, the server would lock the program out.
-        if module.is_named("libcuda.so") {
-            setup().note_use_of_cuda();
-            Process::current().gpu.vacate();
-        }
-    }
-    // The verdict says that this process will need the server.
-    if EARLY_START_DUE.load(Relaxed) && redirect::has_blas() && EARLY_START_DUE.swap(false, Relaxed)
-    {
-        Process::current().gpu.start_early();
+        host::catch_panic(|| {
+            set_up();
+            take_in_modules(true);
+        });
     }
 }
 
@@ -111,4 +44,70 @@ fn take_in_modules(is_announced: bool) {
 #[unsafe(no_mangle)]
 extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()
+}
+
+/// Another library's constructor can need this before the shim's has run.
+fn set_up() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // This is the shim's own copy of the standard library; the host's hook is another.
+        std::panic::set_hook(Box::new(|_| {}));
+        if !origin::is_attached() {
+            let config = ShimConfig::from_environment();
+            let shared = config.ledger.as_ref().and_then(Shared::open);
+            switch::configure(config, shared, State::On);
+        }
+    });
+}
+
+/// Has the shim told of forks and of the end.
+pub fn register_handlers() {
+    extern "C" fn before_fork() {
+        router::before_fork();
+        modules::before_fork();
+    }
+    extern "C" fn in_parent() {
+        modules::after_fork(false);
+        router::after_fork();
+    }
+    extern "C" fn in_child() {
+        modules::after_fork(true);
+        router::after_fork();
+        entry::EARLY_START_DUE.store(false, Relaxed);
+        STATUS.busy_threads.store(0, SeqCst);
+        Process::begin_afresh();
+    }
+    extern "C" fn before_exit() {
+        host::catch_panic(|| Process::if_any().map(Process::save));
+    }
+    static ARE_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !ARE_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handlers live as long as the process, and those after the fork take no lock.
+        unsafe {
+            libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+            libc::atexit(before_exit);
+        }
+    }
+}
+
+/// Has the server started at the next occasion, if the verdict says that this process will need it.
+pub fn prepare_early_start() {
+    let key = setup().identity.program_key();
+    let is_wanted = setup().config.warm.iter().any(|wanted| wanted == key);
+    entry::EARLY_START_DUE.store(is_wanted, Relaxed);
+}
+
+fn take_in_modules(is_announced: bool) {
+    let new = redirect::new_modules(is_announced);
+    new.iter().for_each(copy::note_module);
+    switch::while_on(|| {
+        // On a card that admits only one process, the server would lock the program out.
+        if new.iter().any(|it| it.is_cuda()) {
+            setup().note_use_of_cuda();
+            Process::current().gpu.vacate();
+        }
+        if redirect::has_blas() {
+            entry::start_early_if_due();
+        }
+    });
 }

@@ -1,5 +1,6 @@
 //! What the dynamic loader has loaded.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -65,6 +66,16 @@ pub fn changes() -> u64 {
     count
 }
 
+/// Runs `work` with the loader's list locked, so that no module is added or unmapped meanwhile.
+pub fn while_none_is_unloaded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    let (mut work, mut result) = (Some(work), None);
+    walk(&mut |_| {
+        result = work.take().and_then(host::catch_panic).flatten();
+        false
+    });
+    result
+}
+
 /// Goes on for as long as `visit` says so.
 fn walk(mut visit: &mut dyn FnMut(&libc::dl_phdr_info) -> bool) {
     unsafe extern "C" fn each(
@@ -77,17 +88,19 @@ fn walk(mut visit: &mut dyn FnMut(&libc::dl_phdr_info) -> bool) {
             (*visit.cast::<&mut dyn FnMut(&libc::dl_phdr_info) -> bool>())(&*info)
         })
     }
-    let mut counted = false;
+    thread_local!(static IS_WALKING: Cell<bool> = const { Cell::new(false) });
+    let (was_walking, mut counted) = (IS_WALKING.replace(true), false);
     host::wait_until(FORK_TIMEOUT, || {
         WALKERS.fetch_add(1, SeqCst);
         let forker = FORKER.load(SeqCst);
-        counted = forker == 0 || forker == host::thread_id();
+        counted = was_walking || forker == 0 || forker == host::thread_id();
         WALKERS.fetch_sub(u32::from(!counted), SeqCst);
         counted
     });
     // SAFETY: the callback uses `visit` only during the call.
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
     WALKERS.fetch_sub(u32::from(counted), SeqCst);
+    IS_WALKING.set(was_walking);
 }
 
 impl Module {
@@ -122,6 +135,11 @@ impl Module {
         self.path()
             .file_name()
             .is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+    }
+
+    /// Whether it is NVIDIA's driver.
+    pub fn is_cuda(&self) -> bool {
+        self.is_named("libcuda.so")
     }
 
     /// Whether it is the shim.

@@ -2,15 +2,27 @@
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use gpu_offload_common::command::Identity;
+use gpu_offload_protocol::control::DORMANT_SHIM_FILE;
 
 use crate::modules::{self, Module};
 
 /// The shim's own file.
-pub fn shim() -> PathBuf {
+pub fn shim() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(find_shim)
+}
+
+/// Whether `attach` loaded it.
+pub fn is_attached() -> bool {
+    shim().ends_with(DORMANT_SHIM_FILE)
+}
+
+fn find_shim() -> PathBuf {
     let own = modules::loaded().into_iter().find(Module::is_own);
     let folder = env::current_dir().unwrap_or_default();
     folder.join(own.as_ref().map_or("".as_ref(), Module::path))

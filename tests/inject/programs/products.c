@@ -11,6 +11,7 @@
  *   close          close every descriptor but the standard ones
  *   NAME=VALUE     set a variable
  *   adopt          become the parent of orphans, as PID 1 is
+ *   mdwe           forbid making memory executable, here and after exec
  *   wait           print whether there is a child to wait for, or a SIGCHLD is pending
  *   driver         load CUDA's driver, and print its status for making a context
  *   trap           trap on floating-point exceptions, as gfortran -ffpe-trap does
@@ -123,6 +124,8 @@ static void *follow(void *steps) {
             putenv(*step);
         } else if (!strcmp(*step, "adopt")) {
             prctl(PR_SET_CHILD_SUBREAPER, 1);
+        } else if (!strcmp(*step, "mdwe")) {
+            if (prctl(65 /* PR_SET_MDWE */, 1, 0, 0, 0)) exit(3);
         } else if (!strcmp(*step, "wait")) {
             sigset_t pending;
             sigpending(&pending);

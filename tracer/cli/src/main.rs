@@ -25,11 +25,15 @@ enum Command {
     Estimate(estimate::Options),
     /// Run a command, on the GPU where that pays (the same as gpu-offload-inject run)
     Run(Forwarded),
+    /// Begin to offload the calls of a running process and its descendants, if that pays
+    Attach(Forwarded),
+    /// End that
+    Detach(Forwarded),
     /// Keep the GPU started for this user's later runs, so that short ones gain too
     Serve(Forwarded),
     /// Measure this machine's CPU and GPU, and store a profile
     Calibrate(Forwarded),
-    /// Show the profile in use, and from which size the GPU wins
+    /// Show the profile in use, and from which size the GPU wins; or whether a process is being routed
     Status(status::Options),
     /// Try each requirement, and give the cure for what is missing
     Doctor(doctor::Options),
@@ -47,7 +51,8 @@ To begin:
 
 For a process that is running already:
   sudo gpu-offload-trace --pid PID
-  gpu-offload estimate trace.parquet";
+  gpu-offload estimate trace.parquet
+  sudo gpu-offload attach PID --trace trace.parquet";
 
 /// Arguments that another binary parses, `--help` among them.
 #[derive(Args)]
@@ -84,8 +89,10 @@ fn perform(command: Command) -> Result<ExitCode, Problem> {
         Command::Doctor(options) => doctor::run(&options),
         Command::Fleet(_) => Err(sibling::become_fleet(std::env::args_os().skip(2))),
         // Taken from the original arguments, since clap drops a `--`.
-        Command::Run(_) | Command::Serve(_) | Command::Calibrate(_) => {
-            Err(sibling::become_injector(std::env::args_os().skip(1)))
-        }
+        Command::Run(_)
+        | Command::Attach(_)
+        | Command::Detach(_)
+        | Command::Serve(_)
+        | Command::Calibrate(_) => Err(sibling::become_injector(std::env::args_os().skip(1))),
     }
 }

@@ -9,7 +9,7 @@ use gpu_offload_common::{Problem, store};
 use gpu_offload_estimate::{BreakEven, Gpu, break_even_table, render};
 use serde::Serialize;
 
-use crate::{machine, output};
+use crate::{machine, output, sibling};
 
 #[derive(Args)]
 pub struct Options {
@@ -19,6 +19,9 @@ pub struct Options {
     /// Show from which size this level offloads. At 10, that is wherever the GPU is faster
     #[arg(long, value_name = "N", default_value = "10")]
     level: Level,
+    /// Say instead whether this process is being routed, and what went where so far
+    #[arg(long, value_name = "PID", conflicts_with_all = ["gpu", "level"])]
+    pid: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,6 +42,9 @@ struct Status {
 }
 
 pub fn run(options: &Options) -> Result<(), Problem> {
+    if options.pid.is_some() {
+        return Err(sibling::become_injector(std::env::args_os().skip(1)));
+    }
     let (profile, source) = options
         .gpu
         .as_deref()

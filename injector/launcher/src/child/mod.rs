@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use gpu_offload_common::Problem;
 use gpu_offload_protocol::{Ledger, unix_ns};
+use gpu_offload_proxy::Proxy;
 use libc::{c_int, pid_t};
 
 use background::Orphans;
@@ -63,7 +64,7 @@ pub fn replace(command: &mut Command) -> io::Error {
 /// Runs the command to its end, passing signals on. All signals stay blocked afterwards, so that
 /// a late one cannot cut the report short.
 /// It does not `wait` for the background jobs of a command that was asked to end.
-pub fn supervise(command: &mut Command, wait: Wait) -> io::Result<Ended> {
+pub fn supervise(command: &mut Command, wait: Wait, proxy: Option<Proxy>) -> io::Result<Ended> {
     let mut orphans = (wait != Wait::No).then(Orphans::adopt);
     let inherited = Inherited::take_over();
     // SAFETY: `restore` and prctl are async-signal-safe.
@@ -75,6 +76,7 @@ pub fn supervise(command: &mut Command, wait: Wait) -> io::Result<Ended> {
             Ok(())
         })
     };
+    proxy.as_ref().inspect(|it| it.prepare(command));
     let (start_ns, start) = (unix_ns(), Instant::now());
     let pid = command.spawn()?.id() as pid_t;
     let mut witness = Witness::start();
@@ -84,6 +86,9 @@ pub fn supervise(command: &mut Command, wait: Wait) -> io::Result<Ended> {
         orphans
             .others
             .extend([pid].into_iter().chain(witness.as_ref().map(|it| it.pid)));
+    }
+    if let Some(proxy) = proxy {
+        proxy.start(pid);
     }
 
     let (mut asked_to_stop, mut asked_to_end) = (false, false);
@@ -112,6 +117,7 @@ pub fn supervise(command: &mut Command, wait: Wait) -> io::Result<Ended> {
                     let background = (orphans.as_ref())
                         .filter(|_| !asked_to_end && status.signal().is_none())
                         .map_or(Background::None, |orphans| orphans.wait(wait));
+                    Proxy::finish();
                     return Ok(Ended {
                         pid: pid as u32,
                         status: match background {

@@ -1,0 +1,246 @@
+//! `gpu-offload-inject attach`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use gpu_offload_common::Problem;
+use gpu_offload_common::policy::Level;
+use gpu_offload_protocol::control::{Answer, Request, State};
+use gpu_offload_protocol::{Address, Mode, ShimConfig};
+use gpu_offload_ptrace::{Borrowed, Image, Stopped};
+
+use super::owner::as_owner;
+use super::shim::{self, Shim};
+use super::target::Target;
+use crate::gate::{self, Estimate, Gate};
+use crate::hashes::Hashes;
+use crate::launch::Job;
+use crate::{guests, say};
+
+/// The options of `attach`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The process's id
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+    /// Decide by this trace of the process whether offloading pays
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// From 1 (only sure, large wins) to 10 (borderline calls too)
+    #[arg(long, value_name = "1..10", default_value_t)]
+    level: Level,
+    /// Offload every call that can be, however small, whether it pays or not
+    #[arg(long)]
+    force: bool,
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+/// What became of one process.
+enum Outcome {
+    AlreadyRouted,
+    Routed { ledger: Address, has_blas: bool },
+}
+
+/// Returns once calls are being routed.
+pub fn run(args: &Args) -> Result<(), Problem> {
+    let target = Target::find(args.pid)?;
+    let failed = |error| target.problem("attach to", &error);
+    let tell = |line: String| _ = (!args.quiet).then(|| say(&line));
+    let estimate = Estimate::of(args.trace.as_deref().filter(|_| !args.force), args.level)?;
+    // Reading its memory takes the same permission as all that follows.
+    target.image().map_err(failed)?;
+    let words = command_line(&target).map_err(failed)?;
+    let decide = || {
+        args.config(
+            &words,
+            target.folder().ok().and_then(|it| it.exe().ok()),
+            estimate,
+            tell,
+        )
+    };
+    let mut config = as_owner(&target, decide).map_err(failed)??.map_err(|why| {
+        Problem::new(
+            format!("{target} is left alone: {why}"),
+            "to offload all that can be regardless, add --force",
+        )
+    })?;
+
+    let mut has_any_blas = match attach(&target, &config)? {
+        Outcome::AlreadyRouted => {
+            tell(format!(
+                "{target} is being routed already, with the settings that it was given then"
+            ));
+            return Ok(());
+        }
+        Outcome::Routed { ledger, has_blas } => {
+            config.ledger = Some(ledger);
+            has_blas
+        }
+    };
+    let mut descendants = 0;
+    target.for_each_descendant(&mut |child| match attach(child, &config) {
+        Ok(outcome) => {
+            descendants += 1;
+            has_any_blas |= matches!(outcome, Outcome::Routed { has_blas: true, .. });
+        }
+        Err(_) if child.folder().is_err() => {}
+        Err(problem) => say(&problem.cause),
+    });
+
+    let ledger = target
+        .image()
+        .ok()
+        .and_then(|it| Shim::find(&it).ok()??.ledger(&it.memory));
+    let out_of_reach = ledger.and_then(|it| shim::report(&it).reason);
+    if let Some(why) = out_of_reach.as_ref().filter(|_| !has_any_blas) {
+        super::end::detach_all(&target)?;
+        return Err(failed(io::Error::other(why.clone())));
+    }
+    out_of_reach.into_iter().for_each(tell);
+    let besides = match descendants {
+        0 => String::new(),
+        count => format!(" and {count} of its descendants"),
+    };
+    let so_far = if has_any_blas {
+        ""
+    } else {
+        ", once it has loaded a BLAS"
+    };
+    tell(format!(
+        "routing the calls of {target}{besides}{so_far}; `gpu-offload detach {}` ends that",
+        target.pid
+    ));
+    Ok(())
+}
+
+impl Args {
+    /// The shim's settings, or why the gate is closed.
+    fn config(
+        &self,
+        words: &[OsString],
+        program: Option<PathBuf>,
+        estimate: Option<Estimate>,
+        warn: impl Fn(String),
+    ) -> Result<Result<ShimConfig, String>, Problem> {
+        let job = Job {
+            words,
+            program: program.unwrap_or_default(),
+            obstacle: None,
+        };
+        let hashes = Hashes::of(&job);
+        let gate = match self.force {
+            true => Gate::Open(Box::default()),
+            false => gate::decide(&job, &hashes, estimate, self.level, false, warn)?,
+        };
+        Ok(match gate {
+            Gate::Closed(why) => Err(why),
+            Gate::Open(outlook) => Ok(ShimConfig {
+                mode: if self.force { Mode::Force } else { Mode::Learn },
+                level: self.level.get(),
+                count_all: self.force,
+                warm: outlook.warm,
+                kernels: outlook.kernels,
+                cpu_times: outlook.cpu_times,
+                command: Some(hashes.plain),
+                // No process keeps the server, so it leaves after `detach`.
+                launcher: Some(0),
+                is_attached: true,
+                ..ShimConfig::default()
+            }),
+        })
+    }
+}
+
+fn command_line(target: &Target) -> io::Result<Vec<OsString>> {
+    let line = fs::read(format!("/proc/{}/cmdline", target.folder()?.pid))?;
+    let words = line
+        .strip_suffix(&[0])
+        .unwrap_or(&line)
+        .split(|&byte| byte == 0);
+    Ok(words.map(|word| OsString::from_vec(word.into())).collect())
+}
+
+fn attach(target: &Target, config: &ShimConfig) -> Result<Outcome, Problem> {
+    let failed = |error| target.problem("attach to", &error);
+    target.check_harmless().map_err(failed)?;
+    let path = as_owner(target, guests::dormant_shim).map_err(failed)??;
+    let (request, mut inspector) = (
+        Request::Prepare(Box::new(config.clone())),
+        shim::inspector(),
+    );
+    let prepare = |stopped: Stopped| {
+        let found = Shim::find(&stopped.image)?;
+        if let Some(shim) = found.as_ref().filter(|it| it.is_on(&stopped.image.memory)) {
+            return match shim.config(&stopped.image.memory).map(|it| it.mode) {
+                Some(Mode::Record) => {
+                    Err(io::Error::other("`gpu-offload measure` is recording it"))
+                }
+                _ => Ok(Outcome::AlreadyRouted),
+            };
+        }
+        let dlopen = find_dlopen(&stopped.image)?;
+        let mut thread = Borrowed::choose(stopped, &mut inspector)?;
+        let shim = found.map_or_else(|| load(&mut thread, dlopen, &path), Ok)?;
+        match shim.ask(&mut thread, &request)? {
+            Answer::Prepared { ledger, has_blas } => Ok(Outcome::Routed { ledger, has_blas }),
+            _ => Err(ErrorKind::InvalidData.into()),
+        }
+    };
+    let outcome = target.stop(prepare).map_err(failed)?;
+    let switch_on = |stopped: Stopped| match Shim::find(&stopped.image)? {
+        Some(shim) if shim.status.state() != State::Off => {
+            shim.patch(&stopped, true)?;
+            shim.set_state(&stopped.image.memory, State::On)
+        }
+        _ => Err(io::Error::other(
+            "it has started another program, or been detached, meanwhile",
+        )),
+    };
+    if let Outcome::Routed { .. } = outcome {
+        target.stop(switch_on).map_err(failed)?;
+    }
+    Ok(outcome)
+}
+
+fn find_dlopen(image: &Image) -> io::Result<u64> {
+    /// Of `struct r_debug`. It is zero unless libraries are being added or removed.
+    const R_STATE: u64 = 24;
+    let unsupported = || {
+        io::Error::new(
+            ErrorKind::Unsupported,
+            "it is statically linked, or does not use glibc on x86-64",
+        )
+    };
+    let symbol = |files: &[&str], name| image.module_named(files)?.symbol(name);
+    let debug = symbol(&["ld-linux-x86-64.so", "ld-2."], "_r_debug").ok_or_else(unsupported)?;
+    if image.memory.array(debug + R_STATE)? != [0; 4] {
+        return Err(io::Error::new(
+            ErrorKind::WouldBlock,
+            "it was always loading a library",
+        ));
+    }
+    // Before glibc 2.34 it is in a library that the program may lack.
+    let libc = ["libc.so.6", "libc-2."];
+    let found = symbol(&libc, "dlopen").or_else(|| symbol(&libc, "__libc_dlopen_mode"));
+    found.ok_or_else(|| io::Error::new(ErrorKind::WouldBlock, "it has not loaded libc"))
+}
+
+fn load(thread: &mut Borrowed, dlopen: u64, path: &Path) -> io::Result<Shim> {
+    // In the global scope, the libraries that are loaded later announce themselves to it.
+    let flags = libc::RTLD_NOW | libc::RTLD_GLOBAL;
+    let name = thread.push(&[path.as_os_str().as_bytes(), &[0]].concat())?;
+    thread.call(dlopen, [name, flags as u64, 0], None)?;
+    thread.release_others();
+    Shim::find(&Image::of(thread.tid())?)?.ok_or_else(|| {
+        let needs = "glibc 2.28 or later, a free descriptor, and room under `ulimit -v`";
+        io::Error::other(format!(
+            "it could not load {}, which needs {needs}",
+            path.display()
+        ))
+    })
+}
