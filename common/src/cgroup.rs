@@ -43,7 +43,7 @@ pub fn tasks_left() -> u64 {
 fn left_in_own_groups(limits: &[Limit]) -> u64 {
     left_in_groups(
         Path::new("/sys/fs/cgroup"),
-        &read("/proc/self/cgroup"),
+        &read("/proc/thread-self/cgroup"),
         limits,
     )
 }

@@ -44,7 +44,7 @@ def compare(
     scale: float = 1,
     observe: bool = True,
 ) -> None:
-    """Print a row of the table. With `observe`, no stored verdict keeps the shim out."""
+    """Print a row of the table. With `observe`, each run begins with no stored verdict."""
     injected = [binary("gpu-offload-inject"), "run", "--quiet", *command]
     pairs = []
     for turn in range(rounds + 1):
@@ -94,9 +94,9 @@ def main() -> None:
         compare(name, printed, command, rounds, unit="ns")
     timed = "import time; t = time.perf_counter(); import scipy.linalg; print(time.perf_counter() - t)"
     compare("`import scipy.linalg`", printed, [sys.executable, "-c", timed], 2 * rounds, unit="ms", scale=1e3)
-    compare("Launch, with the shim", wall_s, ["true"], 20 * rounds, unit="ms", scale=1e3)
+    compare("Launching `true` for the first time", wall_s, ["true"], 20 * rounds, unit="ms", scale=1e3)
     compare(
-        "Launch, mostly after a stored no",
+        "Launching it again",
         wall_s,
         ["true"],
         20 * rounds,

@@ -6,12 +6,13 @@ medians of each round's own. A round of all workloads takes about 20 minutes on 
 
 It ends with status 1 if an answer differs by more than its workload's tolerance.
 
-    yardstick.py [NAME ...] [--rounds 3] [--keep DIR]
+    yardstick.py [NAME ...] [--rounds 3] [--no-first-run] [--keep DIR]
 """
 
 import argparse
 import importlib.util
 import json
+import math
 import os
 import statistics
 import sys
@@ -79,14 +80,15 @@ def use_the_whole_cpu() -> str:
     return f"{cpu['model name']}: {'; '.join(sorted(described))}."
 
 
-def one_round(name: str, files: Path, plain_first: bool) -> Round:
+def one_round(name: str, files: Path, plain_first: bool, has_first: bool) -> Round:
     """The plain and the first run swap places between rounds, since a machine's speed drifts."""
     program = [sys.executable, workloads.__file__, name]
     inject = [str(binary("gpu-offload-inject")), "run"]
     with fresh_state() as env:
-        step = 1 if plain_first else -1
-        pair = [timed(*prefix, *program, **env) for prefix in ([], inject)[::step]]
-    (plain_s, plain), (first_s, first) = pair[::step]
+        step, prefixes = 1 if plain_first else -1, [[], inject] if has_first else [[]]
+        runs = [timed(*prefix, *program, **env) for prefix in prefixes[::step]][::step]
+    plain_s, plain = runs[0]
+    first_s, first = runs[1] if has_first else (math.nan, plain)
     run(binary("gpu-offload-trace"), "-o", f"{files}.parquet", "--", *program, timeout=1200)
     with fresh_state() as env:
         said = run(binary("gpu-offload"), "estimate", "--json", f"{files}.parquet", env=env).stdout
@@ -108,13 +110,13 @@ def median(rounds: list[Round], of: Callable[[Round], float]) -> float:
     return statistics.median(map(of, rounds))
 
 
-def measure(names: list[str], count: int, folder: Path) -> bool:
+def measure(names: list[str], count: int, folder: Path, has_first: bool) -> bool:
     """Print the table, and say whether all answers agree."""
     print(use_the_whole_cpu(), f"Rounds: {count}.\n")
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     after, first, all_agree = {}, {}, True
     for name in names:
-        rounds = [one_round(name, folder / f"{name}-{i}", i % 2 == 0) for i in range(count)]
+        rounds = [one_round(name, folder / f"{name}-{i}", i % 2 == 0, has_first) for i in range(count)]
         after[name] = median(rounds, lambda it: it.plain_s / it.after_s)
         first[name] = median(rounds, lambda it: it.plain_s / it.first_s)
         tolerance = workloads.TOLERANCES[workloads.WORKLOADS[name]]
@@ -147,6 +149,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=" ".join(workloads.WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-first-run", action="store_true", help="leave that out, to save time")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep traces and times here")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in workloads.WORKLOADS]:
@@ -162,7 +165,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        sys.exit(not measure(names, args.rounds, folder))
+        sys.exit(not measure(names, args.rounds, folder, not args.no_first_run))
 
 
 if __name__ == "__main__":

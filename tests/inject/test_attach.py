@@ -231,7 +231,8 @@ def test_tracing_and_offloading_go_together(fake_cuda, children):
     multiply(process)
     ends_well(process)
     assert tracer.wait(60) == 0
-    rows = [it for it in pq.read_table("trace.parquet").to_pylist() if it["routine"] == "dgemm"]
+    # The stand-in for CUDA makes calls too, in the server.
+    rows = pq.read_table("trace.parquet", filters=[("pid", "=", process.pid)]).to_pylist()
     assert (sum(it["count"] for it in rows), {it["cut"] for it in rows}) == (4, {"none"})
 
 

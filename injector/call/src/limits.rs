@@ -63,7 +63,7 @@ pub fn writable_left() -> u64 {
 /// What is left of a limit on the process, whose use is the field `used` of its status.
 fn left_of(resource: libc::__rlimit_resource_t, used: &str) -> Option<u64> {
     let most = soft_limit(resource)?;
-    Some(most.saturating_sub(kibibytes(&read("/proc/self/status"), used)?))
+    Some(most.saturating_sub(kibibytes(&read("/proc/thread-self/status"), used)?))
 }
 
 fn has_threads(count: u64) -> bool {

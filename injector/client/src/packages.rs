@@ -18,7 +18,7 @@ pub fn cuda_folders(sites: &[PathBuf]) -> Vec<PathBuf> {
 /// The folders of Python packages that this process has mapped files from.
 pub fn site_packages() -> Vec<PathBuf> {
     sites_in(&String::from_utf8_lossy(
-        &fs::read("/proc/self/maps").unwrap_or_default(),
+        &fs::read("/proc/thread-self/maps").unwrap_or_default(),
     ))
 }
 

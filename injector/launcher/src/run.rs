@@ -140,9 +140,12 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
         // is also kept if this run says "does not pay".
         let keeps = |stored: &Verdict| {
             let is_new = outlook.stored.as_ref() != Some(stored);
-            stored.pays
-                && (stored.profile == verdict.profile)
-                && (!succeeded || (!verdict.pays && (is_new || *went_on)))
+            let is_kept = match stored.pays {
+                true => !succeeded || (!verdict.pays && (is_new || *went_on)),
+                // Writing the same again would be most of what a short command pays.
+                false => stored.is_learned && !verdict.pays,
+            };
+            is_kept && stored.profile == verdict.profile
         };
         let problem = verdict.store(hashes.of_verdict(), keeps).err();
         args.tell(problem.map(|it| format!("the verdict is not stored: {}", it.cause)));

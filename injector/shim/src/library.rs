@@ -9,7 +9,7 @@ use gpu_offload_elf::{Contents, Elf, Symbol, exits};
 
 use crate::modules::Module;
 
-const OWN_PROGRAM: &str = "/proc/self/exe";
+const OWN_PROGRAM: &str = "/proc/thread-self/exe";
 
 /// What is kept of it for as long as it is loaded.
 pub struct Library {

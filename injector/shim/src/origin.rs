@@ -33,7 +33,7 @@ pub fn identity() -> Identity {
     // The standard library's own list is filled only just before the shim's constructor runs.
     let mut arguments = Vec::from_iter(env::args_os());
     if arguments.is_empty() {
-        let line = fs::read("/proc/self/cmdline").unwrap_or_default();
+        let line = fs::read("/proc/thread-self/cmdline").unwrap_or_default();
         let words = line.strip_suffix(&[0]).unwrap_or_default();
         let words = words.split(|&byte| byte == 0);
         arguments.extend(words.map(|word| OsStr::from_bytes(word).into()));

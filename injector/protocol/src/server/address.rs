@@ -58,7 +58,7 @@ impl Addresses {
         // The first page holds the build's id.
         let mut build = [0; 4096];
         File::open(program)?.read_exact(&mut build)?;
-        let namespace = fs::read_link("/proc/self/ns/user").ok();
+        let namespace = fs::read_link("/proc/thread-self/ns/user").ok();
         let user = (rustix::process::geteuid().as_raw(), namespace);
         let mut hasher = DefaultHasher::new();
         (build, user, permitted_devices(), settings_in_environment()).hash(&mut hasher);
@@ -122,7 +122,16 @@ pub fn settings_in_environment() -> Vec<(OsString, OsString)> {
 /// The control groups of the job that a process, named as in /proc, is in. Slurm gives each task of
 /// a step a group of its own below the step's.
 pub fn job_cgroup(process: &str) -> Vec<String> {
-    let groups = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
+    // A main thread that has ended is listed, but is in no group of version 1.
+    let is_live = |it: &PathBuf| {
+        fs::read(it.join("stat")).is_ok_and(|it| !it.windows(4).any(|it| it == b") Z "))
+    };
+    let threads = fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten();
+    let thread = threads.flatten().map(|it| it.path()).find(is_live);
+    let groups = thread.and_then(|it| fs::read_to_string(it.join("cgroup")).ok());
+    let groups = groups.unwrap_or_default();
     let of_step = |line: &str| line.split("/task_").next().map(String::from);
     groups.lines().filter_map(of_step).collect()
 }
