@@ -112,5 +112,7 @@ if __name__ == "__main__":
         else:
             os.environ.update(install_fake_cuda(Path(home, "fake_cuda")), CUDA_VISIBLE_DEVICES="0")
         gaps = [held_up_ms(started) for _ in range(5)]
-        print(f"Python with SciPy is held up for {statistics.median(gaps):.0f} ms ({max(gaps):.0f} at most)")
+        print(
+            f"Python with SciPy is held up for {statistics.median(gaps):.0f} ms ({max(gaps):.0f} at most)"
+        )
         stress(started, int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -92,9 +92,20 @@ def main() -> None:
         name = f"`dgemm` 4x4x4, a library that does nothing, {threads} thread{'s' * (threads > 1)}"
         command = [empty, "dgemm", "4", "4", "4", str(threads), "50000"]
         compare(name, printed, command, rounds, unit="ns")
-    timed = "import time; t = time.perf_counter(); import scipy.linalg; print(time.perf_counter() - t)"
-    compare("`import scipy.linalg`", printed, [sys.executable, "-c", timed], 2 * rounds, unit="ms", scale=1e3)
-    compare("Launching `true` for the first time", wall_s, ["true"], 20 * rounds, unit="ms", scale=1e3)
+    timed = (
+        "import time; t = time.perf_counter(); import scipy.linalg; print(time.perf_counter() - t)"
+    )
+    compare(
+        "`import scipy.linalg`",
+        printed,
+        [sys.executable, "-c", timed],
+        2 * rounds,
+        unit="ms",
+        scale=1e3,
+    )
+    compare(
+        "Launching `true` for the first time", wall_s, ["true"], 20 * rounds, unit="ms", scale=1e3
+    )
     compare(
         "Launching it again",
         wall_s,

@@ -116,7 +116,9 @@ def measure(names: list[str], count: int, folder: Path, has_first: bool) -> bool
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     after, first, all_agree = {}, {}, True
     for name in names:
-        rounds = [one_round(name, folder / f"{name}-{i}", i % 2 == 0, has_first) for i in range(count)]
+        rounds = [
+            one_round(name, folder / f"{name}-{i}", i % 2 == 0, has_first) for i in range(count)
+        ]
         after[name] = median(rounds, lambda it: it.plain_s / it.after_s)
         first[name] = median(rounds, lambda it: it.plain_s / it.first_s)
         tolerance = workloads.TOLERANCES[workloads.WORKLOADS[name]]

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from inject.helpers import inject
 from support import (
     LIB_DIR,
     binary,
@@ -23,6 +24,7 @@ from support import (
     require_tool,
     run,
 )
+from support.fake_cuda import install_fake_cuda
 
 pytestmark = pytest.mark.root
 
@@ -132,7 +134,7 @@ PROGRAMS = {
     "mkl-lp64": lambda: mkl("LP64"),
     "mkl-ilp64": lambda: mkl("ILP64", "-fdefault-integer-8"),
     "static-library": lambda: fortran(["-l:libopenblas.a"], "with_fortran"),
-    "static-program": lambda: fortran(["-static", "-lopenblas"], "with_fortran", reach="static"),
+    "static-program": lambda: fortran(["-static", "-lopenblas"], "with_fortran", reach="proxy"),
     "r": lambda: Program(interpreted("Rscript", "with_r.R"), R, "blas"),
     "octave": lambda: Program(interpreted("octave-cli", "-qfH", "with_octave.m"), OCTAVE, "blas"),
     "julia": lambda: Program(
@@ -187,12 +189,11 @@ def test_counts_shapes_and_reach_are_exact(name, trace, children):
 
     result = json.loads(run(binary("gpu-offload"), "estimate", "--json", "trace.parquet").stdout)
     assert sum(row["calls"] for row in result["routines"]) == counts.total()
-    assert result["unreachable_s"] == (0 if program.reach == "preload" else result["calls_s"])
+    assert result["unreachable_s"] == 0
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_measure_sees_the_same_calls_or_says_that_it_cannot(name):
-    """A trace's `reach` is a promise about the shim, so the shim is held to it."""
     program = PROGRAMS[name]()
     command = [binary("gpu-offload"), "measure", *program.command]
     result = run(*command, env=program.env, input="\n", check=program.reach == "preload")
@@ -201,3 +202,15 @@ def test_measure_sees_the_same_calls_or_says_that_it_cannot(name):
         assert outermost()[1] == program.calls
     else:
         assert "gpu-offload-trace" in result.stderr
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_what_is_credited_is_reached(name, tmp_path):
+    """The first test shows that the tracer credits these same calls."""
+    program, expected = PROGRAMS[name](), Counter()
+    for (routine, *_), count in program.calls.items():
+        expected[routine] += count
+    env = program.env | install_fake_cuda(tmp_path / "cuda") | {"CUDA_VISIBLE_DEVICES": "0"}
+    outcome = inject("--force", *program.command, env=env, input="\n")
+    assert outcome.stdout.endswith("done\n")
+    assert {routine: outcome.on_gpu(routine) for routine in expected} == expected

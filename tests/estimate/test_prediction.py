@@ -136,6 +136,15 @@ def test_calls_that_no_preload_can_take_are_reported_and_not_credited(reach):
     assert any("not credited" in note for note in result["notes"])
 
 
+def test_a_static_programs_calls_are_credited_with_their_further_copies():
+    direct, static = (
+        estimate(write_trace([call(1, 8, reach=it)], wall=10)) for it in ("preload", "proxy")
+    )
+    assert static["pays"]
+    assert static["predicted_wall_s"] > direct["predicted_wall_s"]
+    assert any("directly before that program" in note for note in static["notes"])
+
+
 def test_such_calls_are_not_blamed_where_they_take_almost_no_time():
     result = estimate(write_trace([call(1, 0.05, reach="static")], wall=10))
     assert "calls of 1 ms or more take 1% of the time" in result["reason"]

@@ -221,7 +221,9 @@ def test_rounds_on_threads_that_call_allocate_load_and_fork(fake_cuda, children)
 
 def test_tracing_and_offloading_go_together(fake_cuda, children):
     process = ready(children, *LOOPS["numpy"](), env=fake_cuda)
-    tracer = children.start(binary("gpu-offload-trace"), "--max-overhead", "off", "--pid", process.pid)
+    tracer = children.start(
+        binary("gpu-offload-trace"), "--max-overhead", "off", "--pid", process.pid
+    )
     read_until(tracer.stderr, "tracing")
     multiply(process)
     tool("attach", process.pid, "--force")
@@ -241,7 +243,9 @@ def test_a_no_leaves_the_process_alone(fake_cuda, children, home):
     command = [products(), "pause", "200"]
     tool("measure", *command, input="\n")
     process = ready(children, *command, word="paused", env=fake_cuda)
-    assert_problem(tool("attach", process.pid, check=False), "the stored verdict says so", "--force")
+    assert_problem(
+        tool("attach", process.pid, check=False), "the stored verdict says so", "--force"
+    )
     shutil.rmtree(home / "verdicts")
     refused = tool("attach", process.pid, "--trace", "trace.parquet", check=False)
     assert_problem(refused, "the trace says so", "--force")
@@ -316,7 +320,9 @@ def test_refusals(fake_cuda, children):
     assert_problem(tool("attach", 2**22 + 1, check=False), "there is no process")
     plain = ready(children, products(), "pause", word="paused", env=fake_cuda)
     assert_problem(tool("detach", plain.pid, check=False), "is not attached")
-    static = ready(children, compile_program(PROGRAMS / "waiting.c", "-static"), "read", env=fake_cuda)
+    static = ready(
+        children, compile_program(PROGRAMS / "waiting.c", "-static"), "read", env=fake_cuda
+    )
     assert_problem(tool("attach", static.pid, check=False), "statically linked", "gpu-offload run")
     assert "statically linked" in status(static.pid)["explanation"]
 

@@ -14,7 +14,6 @@ from support import (
     assert_problem,
     binary,
     compile_program,
-    environment,
     eventually,
     read_until,
     run,

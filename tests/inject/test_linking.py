@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from inject.helpers import OPENBLAS, PROGRAMS, inject, launcher, library, products, stand_in
+from inject.helpers import OPENBLAS, PROGRAMS, inject, library, products, stand_in
 from support import LIB_DIR, binary, compile_program, environment, require_path, run
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -116,7 +116,9 @@ def test_weak_references_and_variables_are_as_without_the_shim(fake_cuda):
 
 def test_a_plug_in_gets_the_library_that_it_names():
     middle, chosen = caller(1), str(stand_in("-DMARK=2"))
-    plug_in = build("plug_in.so", "int work(void) { return mark(); }", "-Wl,--no-as-needed", middle, chosen)
+    plug_in = build(
+        "plug_in.so", "int work(void) { return mark(); }", "-Wl,--no-as-needed", middle, chosen
+    )
     script = f"import ctypes; print(ctypes.CDLL({plug_in!r}).work())"
     assert inject("--force", sys.executable, "-c", script).stdout == "2\n"
 
@@ -204,12 +206,24 @@ def test_calls_inside_a_routine_that_is_not_served_are_candidates(fake_cuda):
     assert outcome.on_gpu("dgemm") > 0
 
 
+def test_so_are_the_large_ones_inside_a_call_whose_options_are_not(fake_cuda):
+    script = """if True:
+        import numpy as np, scipy.linalg as s
+        a = np.random.default_rng(0).random((400, 400))
+        values, left = s.eig(a, left=True, right=False)
+        print(np.allclose(left.conj().T @ a, values[:, None] * left.conj().T))
+    """
+    outcome = inject("--force", sys.executable, "-c", script, env=fake_cuda)
+    assert (outcome.stdout, outcome.reasons("dgeev")) == ("True\n", {"unsupported_option": 1})
+    assert outcome.on_gpu("dgehrd") == 1
+
+
 @pytest.mark.parametrize("way", ["throw", "longjmp"])
 def test_leaving_through_xerbla_works_and_later_calls_are_offloaded(gpu, way):
     program = compile_program(PROGRAMS / "leaving.cpp", OPENBLAS)
     outcome = inject("--force", program, way, env=gpu)
     assert outcome.stdout == run(program, way).stdout == "DPOTRF 4\ninfo 0\n" * 2
-    assert (outcome.on_gpu("dpotrf"), outcome.reasons("dpotrf")) == (2, {"invalid_argument": 2})
+    assert (outcome.on_gpu("dpotrf"), outcome.reasons("dpotrf")) == (2, {"invalid_argument": 1})
     assert outcome.reasons("dgees") == {"unsupported_option": 1}
 
 

@@ -10,6 +10,8 @@ use crate::level::Level;
 /// A call with fewer operations never goes to the GPU: one core finishes it in about the time of
 /// the shortest round trip. This does not depend on the profile, so it can be tested without one.
 pub const LEAST_OPS: f64 = 4e6;
+/// The same in a statically linked program, where even asking takes tens of microseconds.
+pub const LEAST_PROXIED_OPS: f64 = 1e9;
 
 /// Calls of one routine whose operations and bytes agree within a factor of two. What is learned of
 /// one holds for all.

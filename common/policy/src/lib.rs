@@ -19,8 +19,8 @@ mod routing;
 mod verdict;
 
 pub use call::{
-    Candidate, Conditions, Contention, Decision, Evidence, LEAST_OPS, Readiness, Reuse, Route,
-    Sample, Side, SizeClass,
+    Candidate, Conditions, Contention, Decision, Evidence, LEAST_OPS, LEAST_PROXIED_OPS, Readiness,
+    Reuse, Route, Sample, Side, SizeClass,
 };
 pub use corrections::{Corrections, CpuTime};
 pub use level::Level;

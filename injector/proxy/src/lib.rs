@@ -19,14 +19,12 @@ use std::process::Command;
 use std::sync::Arc;
 
 use gpu_offload_common::command::Identity;
+use gpu_offload_common::policy::LEAST_PROXIED_OPS;
 use gpu_offload_protocol::{Shared, ShimConfig};
 use gpu_offload_router::{Process, Setup};
 
 use install::Trap;
 pub use program::Program;
-
-/// Calls with fewer operations go on at once, since handing one over takes tens of microseconds.
-const LEAST_OPS: u64 = 1_000_000_000;
 
 /// Stands in for the shim of one command.
 pub struct Proxy {
@@ -67,7 +65,11 @@ impl Proxy {
         let Setup {
             config, identity, ..
         } = self.setup;
-        let least = if config.count_all { 0 } else { LEAST_OPS };
+        let least = if config.count_all {
+            0
+        } else {
+            LEAST_PROXIED_OPS as u64
+        };
         let started = self.trap.spring(pid, |thread| {
             let (listener, address) = serve::listen()?;
             let first_site = install::install(thread, &self.program, &address, least)?;

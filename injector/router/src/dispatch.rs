@@ -55,8 +55,10 @@ enum PostCall {
 /// Decides on a call, and makes it if it is for the GPU. Fills `pending` if it answers so.
 pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>) -> Outcome {
     let (setup, shape) = (setup(), intercepted.shape());
-    let mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize, &shape);
-    if nesting::in_own_call() || mark.is_forwarded || (mark.depth > 0 && !setup.config.count_all) {
+    let mut mark = Mark::below(pending.as_ptr().wrapping_add(1) as usize, &shape);
+    // The large calls inside one that the GPU cannot serve are candidates like any others.
+    let is_nested = mark.depth > 0 && !(mark.is_inside_unserved && shape.ops() >= LEAST_OPS);
+    if nesting::in_own_call() || mark.is_forwarded || (is_nested && !setup.config.count_all) {
         return Outcome::Passed;
     }
     let (routine, is_ilp64) = (shape.routine, intercepted.is_ilp64());
@@ -86,7 +88,7 @@ pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>)
             (shape, repeats),
             mark.depth,
         ))
-    } else if mark.depth > 0 {
+    } else if is_nested {
         setup.count_on_cpu(routine, Reason::Nested);
         return Outcome::Passed;
     } else {
@@ -98,10 +100,7 @@ pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>)
             Ok(Some(post_call)) => post_call,
             Err(reason) => {
                 setup.count_on_cpu(routine, reason);
-                // The calls inside one that the GPU cannot serve are candidates like any others.
-                if reason == Reason::UnsupportedOption && !routine.has_cblas() {
-                    return Outcome::Passed;
-                }
+                mark.is_unserved = reason == Reason::UnsupportedOption;
                 PostCall::Nothing
             }
         }

@@ -28,6 +28,9 @@ pub struct Mark {
     signature: u64,
     /// Whether the enclosing call has the same, and so has only passed its work on, as CBLAS does to Fortran.
     pub is_forwarded: bool,
+    /// Whether the GPU cannot serve this call, and whether it cannot serve the enclosing one.
+    pub is_unserved: bool,
+    pub is_inside_unserved: bool,
 }
 
 impl Mark {
@@ -37,25 +40,20 @@ impl Mark {
         let signature = (shape.routine.index() as u64) << 48 ^ (shape.m + shape.n + shape.k);
         let outer = INNERMOST.get();
         // SAFETY: the address is a little way up this thread's stack, and so mapped. It may have
-        // been reused, so it is read as volatile integers.
-        let depth = unsafe {
-            let open = (1..FURTHEST).contains(&(outer as usize).wrapping_sub(here))
+        // been reused, so it is believed to be a mark only if it has the seal.
+        let open = unsafe {
+            let is_open = (1..FURTHEST).contains(&(outer as usize).wrapping_sub(here))
                 && (&raw const (*outer).seal).read_volatile() == outer as usize ^ SEAL;
-            open.then(|| {
-                (&raw const (*outer).depth)
-                    .read_volatile()
-                    .saturating_add(1)
-            })
+            is_open.then(|| &*outer)
         };
-        let outer = if depth.is_some() { outer } else { ptr::null() };
         Self {
-            // SAFETY: it is the open mark that has just been read.
-            is_forwarded: depth.is_some()
-                && unsafe { (&raw const (*outer).signature).read_volatile() } == signature,
-            signature,
             seal: 0,
-            outer,
-            depth: depth.unwrap_or(0),
+            outer: open.map_or(ptr::null(), ptr::from_ref),
+            depth: open.map_or(0, |it| it.depth.saturating_add(1)),
+            signature,
+            is_forwarded: open.is_some_and(|it| it.signature == signature),
+            is_unserved: false,
+            is_inside_unserved: open.is_some_and(|it| it.is_unserved),
         }
     }
 

@@ -39,8 +39,8 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
     Some(match case {
         Case::NoCalls if preloaded => {
-            "`measure` does not see level-1 routines, which cost more to move than to compute. Nor can \
-             a preload see a BLAS that is linked statically or opened by ctypes: \
+            "`measure` does not see level-1 routines, which cost more to move than to compute. Nor does \
+             it see statically linked programs: \
              `sudo gpu-offload-trace -- COMMAND` can."
         }
         Case::NoCalls if has_blas => {

@@ -184,7 +184,7 @@ fn row(members: &[(Shape, Sums)], whole: bool, (route, why): Route) -> Option<Ro
 fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
     match reason {
         Some(reason) => (reason.key(), reason.words()),
-        None if kind.reach == Reach::Preload => ("unknown_size", reach_words(kind.reach)),
+        None if kind.reach.is_reached() => ("unknown_size", reach_words(kind.reach)),
         None => (kind.reach.key(), reach_words(kind.reach)),
     }
 }
@@ -192,12 +192,12 @@ fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
 /// Why the router never sees a call of this reach.
 pub(crate) fn reach_words(reach: Reach) -> &'static str {
     match reach {
-        Reach::Preload => "began before the trace, so its size is unknown",
+        Reach::Preload | Reach::Proxy => "began before the trace, so its size is unknown",
         Reach::Internal => "made inside a library",
-        Reach::Static => "linked statically",
-        Reach::Direct => "looked up directly in one library",
-        Reach::Julia => "Julia passes over preloads",
+        Reach::Static | Reach::Direct | Reach::Julia => {
+            "out of reach of the release that traced it; trace it again"
+        }
         Reach::Privileged => "a set-uid program ignores preloads",
-        Reach::Other => "out of a preload's reach",
+        Reach::Other => "its routine cannot be redirected",
     }
 }

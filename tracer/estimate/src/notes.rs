@@ -33,10 +33,15 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
             ));
         }
     };
-    for &reach in Reach::ALL.iter().filter(|&&reach| reach != Reach::Preload) {
+    for &reach in Reach::ALL.iter().filter(|reach| !reach.is_reached()) {
         let what = format!("is in calls that are not credited: {}.", reach_words(reach));
         note(workload.covered_s(|kind| kind.reach == reach), &what);
     }
+    note(
+        workload.covered_s(|kind| kind.reach == Reach::Proxy),
+        "is in a statically linked program. Put `gpu-offload run` directly before that program, and not \
+         before a script or mpirun. It cannot be attached, and its arrays are copied once more.",
+    );
     note(
         estimate.spent.unattributed_s,
         "is inside BLAS libraries but not credited: calls that began before the trace, and \

@@ -38,8 +38,8 @@ impl Spent {
                 true,
                 call.is_long(),
                 call.is_long() && served[call.kind as usize],
-                kind.reach != Reach::Preload,
-                kind.reach == Reach::Preload && kind.cut == Cut::Start,
+                !kind.reach.is_reached(),
+                kind.reach.is_reached() && kind.cut == Cut::Start,
                 kind.reach == Reach::Internal && !process().facts.saw_start,
             ];
             for (cover, _) in covers

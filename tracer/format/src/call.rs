@@ -92,9 +92,9 @@ macro_rules! words {
 }
 
 words! {
-    /// Whether a preloaded library can take a call, and if not, why not.
+    /// Whether a call can be offloaded, and if not, why not. Only older traces say `Static`, `Direct` or `Julia`.
     Reach {
-        /// It can.
+        /// The shim can take it.
         Preload = "preload",
         /// The call was made inside a library.
         Internal = "internal",
@@ -106,8 +106,17 @@ words! {
         Julia = "julia",
         /// The program is set-uid or has file capabilities, so the loader ignores preloads.
         Privileged = "privileged",
-        /// The trace gives a reason that this release does not know.
+        /// The routine cannot be redirected, or the trace gives a reason that this release does not know.
         Other = "other",
+        /// The program is statically linked, and the launcher can take the call from outside.
+        Proxy = "proxy",
+    }
+}
+
+impl Reach {
+    /// Whether `run` gets such a call.
+    pub fn is_reached(self) -> bool {
+        matches!(self, Self::Preload | Self::Proxy)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The columns: their names and types, and where each takes its values from.
 
-use crate::{Call, Library, Process, Reach, Summary, VERSION};
+use crate::{Call, Library, Process, Summary, VERSION};
 
 /// A call with the parts of the summary that its row repeats.
 pub(crate) struct Row<'a> {
@@ -78,7 +78,7 @@ columns! {
     Depth "depth" Int |r| r.call.depth.into();
     Flags "flags" Text |r| str::from_utf8(r.call.shape.letters()).unwrap_or_default();
     Library "library" Text |r| &r.library.path;
-    Preloadable "preloadable" Bool |r| r.call.reach == Reach::Preload;
+    Preloadable "preloadable" Bool |r| r.call.reach.is_reached();
     Reach "reach" Text |r| r.call.reach.key();
     Cut "cut" Text |r| r.call.cut.key();
     Weight "weight" Float |r| r.call.weight;

@@ -1,11 +1,15 @@
 //! What a row would cost on a GPU, which is the same in every scenario.
 
-use gpu_offload_common::policy::{Candidate, Level, Reuse};
+use gpu_offload_common::Reason;
+use gpu_offload_common::policy::{Candidate, LEAST_PROXIED_OPS, Level, Reuse};
 use gpu_offload_common::profile::Model;
-use gpu_offload_format::Cut;
+use gpu_offload_format::{Cut, Reach};
 
 use super::scenario::Fate;
 use crate::workload::{BLOCK, Call, Kind, Workload};
+
+/// How fast a static program's arrays are copied out of it and back, beside the copies to the GPU.
+const PROXY_BYTES_PER_S: f64 = 5e9;
 
 /// By kind. The shim cannot know which of several like calls will be slow, so all go by their mean.
 pub(super) struct Prices(Vec<Result<Offer, Fate>>);
@@ -67,8 +71,15 @@ impl Prices {
                 mean_s
             };
             call.evidence.cpu_overlap = Some(overlap);
+            let mut reuse = reuse(call, model, kind);
+            if kind.reach == Reach::Proxy {
+                (kind.shape.ops() >= LEAST_PROXIED_OPS)
+                    .then_some(())
+                    .ok_or(Fate::Cpu(Reason::TooSmall))?;
+                call.gpu_s += kind.shape.bytes() / PROXY_BYTES_PER_S;
+                reuse = Default::default();
+            }
             let unkept_s = call.gpu_s;
-            let reuse = reuse(call, model, kind);
             let call = call.reusing(model, &kind.shape, reuse);
             let refuses = |level: Level| u8::from(!level.accepts(call.cpu_s, call.gpu_s));
             Ok(Offer {

@@ -75,7 +75,7 @@ pub(crate) struct Kind {
 impl Kind {
     /// Whether the shim would see such a call, and enough is known of it to route it.
     pub fn is_routable(&self) -> bool {
-        self.reach == Reach::Preload && self.cut != Cut::Start
+        self.reach.is_reached() && self.cut != Cut::Start
     }
 
     /// Whether it would also learn from its time.

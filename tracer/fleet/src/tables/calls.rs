@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use gpu_offload_common::Routine;
-use gpu_offload_format::{Call, Process, Reach, Summary};
+use gpu_offload_format::{Call, Process, Summary};
 
 use super::column::Row;
 use super::column::Value::{self, Bool, Float, Int, Text, Time};
@@ -48,7 +48,7 @@ impl Row for CallRow<'_> {
             ("depth", Int(|r| r.call.depth.into())),
             ("flags", Text(|r| str::from_utf8(r.call.shape.letters()).unwrap_or_default())),
             ("library", Text(|r| &r.summary.libraries[r.call.library as usize].path)),
-            ("preloadable", Bool(|r| r.call.reach == Reach::Preload)),
+            ("preloadable", Bool(|r| r.call.reach.is_reached())),
             ("reach", Text(|r| r.call.reach.key())),
             ("cut", Text(|r| r.call.cut.key())),
             ("weight", Float(|r| r.call.weight)),

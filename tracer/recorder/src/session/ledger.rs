@@ -118,7 +118,7 @@ impl Ledger {
             total.calls += sign * call.weighted_count();
             total.duration_ns += sign * call.weighted_ns();
             let offloadable = call.duration_ns / call.count.max(1) >= MILLISECOND
-                && call.reach == Reach::Preload
+                && call.reach.is_reached()
                 && call.cut != Cut::Start
                 && call.shape.is_served();
             total.offloadable_ns += sign * call.weighted_ns() * f64::from(offloadable);
@@ -243,7 +243,7 @@ impl Ledger {
         for row in inside {
             moved.extend((row.depth == 0).then_some(*row));
             row.depth = row.depth.saturating_add(1);
-            if matches!(row.reach, Reach::Preload | Reach::Privileged) {
+            if row.reach.is_reached() || row.reach == Reach::Privileged {
                 row.reach = Reach::Internal;
             }
         }

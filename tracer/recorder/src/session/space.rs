@@ -82,22 +82,17 @@ impl Space {
         }
     }
 
-    /// Whether the shim would have been given the call.
+    /// Whether `run` would have been given the call.
     pub fn reach(&self, callee: &Mapped, convention: Convention, depth: u8) -> Reach {
         let mut functions = callee.image.functions.iter();
         let is_redirectable = functions.any(|it| it.convention == convention && it.is_redirectable);
+        // A program that is all in one file has no loader to preload anything.
+        let is_static = (self.regions.iter()).all(|(_, it)| Some(it.inode) == self.executable);
         match depth {
-            // A program that is all in one file has no loader to preload anything.
-            _ if self
-                .regions
-                .iter()
-                .all(|(_, it)| Some(it.inode) == self.executable) =>
-            {
-                Reach::Static
-            }
             1.. => Reach::Internal,
             _ if self.privileged => Reach::Privileged,
             _ if !is_redirectable => Reach::Other,
+            _ if is_static => Reach::Proxy,
             _ => Reach::Preload,
         }
     }
