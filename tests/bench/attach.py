@@ -65,7 +65,7 @@ def gains(children: Children) -> None:
     # The first two seconds include the GPU's start.
     attached = [rate(process) for _ in range(2)][-1]
     process.communicate("", 60)
-    run = [binary("gpu-offload-inject"), "run", "--trace", "trace.parquet"]
+    run = [str(binary("gpu-offload-inject")), "run", "--trace", "trace.parquet"]
     process = children.start(*run, *command)
     read_until(process.stdout, "ready")
     under_run = [rate(process) for _ in range(2)][-1]
@@ -112,7 +112,6 @@ if __name__ == "__main__":
         else:
             os.environ.update(install_fake_cuda(Path(home, "fake_cuda")), CUDA_VISIBLE_DEVICES="0")
         gaps = [held_up_ms(started) for _ in range(5)]
-        print(
-            f"Python with SciPy is held up for {statistics.median(gaps):.0f} ms ({max(gaps):.0f} at most)"
-        )
+        usual, most = statistics.median(gaps), max(gaps)
+        print(f"Python with SciPy is held up for {usual:.0f} ms ({most:.0f} at most)")
         stress(started, int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -60,7 +60,7 @@ def measure(case: str) -> float:
 
 
 def timed(case: str, *options: str) -> float:
-    launcher = [binary("gpu-offload-inject"), "run", "-q", *options] if options else []
+    launcher = [str(binary("gpu-offload-inject")), "run", "-q", *options] if options else []
     with fresh_state() as env:
         return float(run(*launcher, sys.executable, __file__, "--case", case, env=env).stdout)
 

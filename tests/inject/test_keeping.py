@@ -34,7 +34,7 @@ def other_kernel(kind):
         ("slices_in_threads", 2.1),
         ("little_changes", 2.4),
         ("triangle_changes", 1.8),
-        # Three matrices are factored. The first one's factors are sent twice, and the others' never.
+        # Of three matrices' factors, the first are sent twice and the others never.
         ("solves", 5.8),
         ("cholesky_solves", 4.8),
         ("chain", 4.5),
@@ -81,7 +81,8 @@ def test_every_write_is_seen(gpu, way):
 def test_nothing_is_kept_where_a_write_could_go_unseen(gpu, scene, why):
     ring = {"RING": library("io_uring.c", name="libring.so")}
     outcome = forced(gpu, WRITES, *scene.split(), env=ring)
-    assert why in outcome.report["not_kept"] and why in outcome.stderr
+    assert why in outcome.report["not_kept"]
+    assert why in outcome.stderr
     assert (outcome.report["bytes_spared"] > 0) == scene.endswith("after")
 
 
@@ -112,14 +113,16 @@ def test_random_writes_among_random_calls(gpu, seed):
 
 def test_that_fails_when_invalidation_is_switched_off(fake_cuda):
     outcome = forced(fake_cuda, WRITES, "mixed", "0", env=other_kernel("BLIND"), check=False)
-    assert outcome.status == 1 and "stale" in outcome.stderr
+    assert outcome.status == 1
+    assert "stale" in outcome.stderr
 
 
 @pytest.mark.parametrize("is_blind", [False, True])
 def test_verify_judges_kept_matrices(fake_cuda, is_blind):
     env = other_kernel("BLIND") if is_blind else {}
     outcome = forced(fake_cuda, WRITES, "middle_page", options=["--verify"], env=env, check=False)
-    assert outcome.report["bytes_spared"] > 0 and "stale" not in outcome.stderr
+    assert outcome.report["bytes_spared"] > 0
+    assert "stale" not in outcome.stderr
     disagreements = outcome.report["routines"]["dgemv"]["verified"]["disagreements"]
     assert (outcome.status, disagreements) == ((1, 28) if is_blind else (0, 0))
 

@@ -93,8 +93,8 @@ def test_symbol_versions_choose_the_library():
     users = []
     for kind in ("int", "long"):
         Path(kind).write_text(f"LAPACK_{kind} {{ global: *; }};")
-        lapack = f"""void dgetrf_(void *m, void *n, void *a, void *ld, {kind} *pivots, {kind} *info) {{
-            pivots[0] = pivots[1] = 2, *info = 0;
+        lapack = f"""void dgetrf_(void *m, void *n, void *a, void *ld, {kind} *p, {kind} *info) {{
+            p[0] = p[1] = 2, *info = 0;
         }}"""
         provider = build(f"lib{kind}.so", lapack, f"-Wl,--version-script={Path(kind).resolve()}")
         user = f"""void use_{kind}(void) {{
@@ -198,8 +198,9 @@ def test_calls_inside_a_routine_that_is_not_served_are_candidates(fake_cuda):
     script = """if True:
         import ctypes as c, random
         n, size, info = c.byref(c.c_int(300)), c.byref(c.c_int(90000)), c.c_int()
-        a, work = (c.c_double * 90000)(*[random.random() for _ in range(90000)]), (c.c_double * 90000)()
-        c.CDLL("liblapack.so.3").dgelqf_(n, n, a, n, (c.c_double * 300)(), work, size, c.byref(info))
+        a, tau, work = ((c.c_double * 90000)() for _ in range(3))
+        a[:] = [random.random() for _ in a]
+        c.CDLL("liblapack.so.3").dgelqf_(n, n, a, n, tau, work, size, c.byref(info))
     """
     env = fake_cuda | {"LD_LIBRARY_PATH": netlib}
     outcome = inject("--force", "--verify", sys.executable, "-c", script, env=env)
