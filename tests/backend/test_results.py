@@ -23,7 +23,7 @@ def test_verify_agrees_with_every_routine(device, precision):
     assert device.replay(calls.values(), ["--verify"])[1] == {"gpu": len(calls)}
     routines = json.loads(Path("report.json").read_text())["routines"]
     assert {
-        name: it["verified"]["disagreements"] for name, it in routines.items()
+        name: it["verified"]["disagreements"] for name, it in routines.items() if it["calls_gpu"]
     } == dict.fromkeys(calls, 0)
 
 

@@ -103,7 +103,8 @@ def test_no_corruption_stops_the_report():
     original, generator = next(Path("one").rglob("*.parquet")).read_bytes(), random.Random(0)
     for number in range(300):
         data = bytearray(original)
-        for _ in range(generator.randint(1, 3)):
+        # The first is left whole.
+        for _ in range(generator.randint(1, 3) if number else 0):
             data[generator.randrange(len(data))] = generator.randrange(256)
         path = Path(f"fleet/date=2026-03-01/host={number}/0.parquet")
         path.parent.mkdir(parents=True)

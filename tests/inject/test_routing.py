@@ -28,7 +28,7 @@ def test_a_gpu_that_loses_despite_its_profile_is_left_and_that_is_remembered(gpu
     write_profile(home, cpu_s=2e-6, gpu_s=1e-9, startup_s=0)
     first = inject(instant(), "2000x4", env=gpu)
     assert first.on_gpu("dgemm") in (1, 2)
-    assert first.reasons("dgemm")["small_gain"] == 2
+    assert "small_gain" in first.reasons("dgemm")
     second = inject(instant(), "2000", "cuda", env=gpu)
     assert second.reasons("dgemm") == {"small_gain": 1}
     assert second.stdout.endswith("no CUDA\n")

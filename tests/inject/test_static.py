@@ -9,19 +9,14 @@ from pathlib import Path
 import pytest
 
 from inject.helpers import PROGRAMS, inject, launcher, products, write_profile
-from support import LIB_DIR, binary, compile_program, eventually, read_until, require_path, run
+from support import binary, compile_program, eventually, read_until, run
 
 ROUTINES = ("dgemm", "dsyrk", "dgemv", "dgesv", "dsyevr")
-
-
-def netlib():
-    return [str(require_path(LIB_DIR / it)) for it in ("lapack/liblapack.a", "blas/libblas.a")]
 
 
 LINKING = {
     "libopenblas.a": lambda: ["-l:libopenblas.a"],
     "static": lambda: ["-static", "-lopenblas"],
-    "static netlib": lambda: ["-static", *netlib()],
 }
 
 

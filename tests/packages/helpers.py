@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from subprocess import STDOUT
@@ -50,7 +51,7 @@ def do_main_job(
         "OMP_NUM_THREADS": "1",
         "PATH": f"{bin_dir}:{SYSTEM_PATH}",
     }
-    expected = {"dsyrk": 1, "dsyevd": 1, "dgesv": 1}
+    expected = {"dsyrk": 1, "dsyevd": 1, "dgesv": 1, "dgemv": 7}
 
     def output(*command: Argument) -> str:
         return run(*within, *command, env=env).stdout
@@ -59,7 +60,7 @@ def do_main_job(
     output("gpu-offload", "measure", "-o", "measured.parquet", *sample)
     for trace in ["traced.parquet", "measured.parquet"]:
         rows = json.loads(output("gpu-offload", "estimate", "--json", trace))["routines"]
-        assert {row["routine"]: row["calls"] for row in rows} == expected
+        assert Counter(row["routine"] for row in rows for _ in range(row["calls"])) == expected
 
     if fleet:
         Path("store").mkdir()

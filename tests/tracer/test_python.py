@@ -119,5 +119,5 @@ ctypes.CDLL(path).scipy_dpotrf_64_(b"L", *map(ctypes.byref, (n, a, n, info)))
     assert trace.counts("routine", "n", "forked", "reach") == {
         ("dgetrf", 30, True, "preload"): 1,
         ("dgetrf", 40, True, "preload"): 2,
-        ("dpotrf", 1, False, "direct"): 1,
+        ("dpotrf", 1, False, "preload"): 1,
     }

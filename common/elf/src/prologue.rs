@@ -59,6 +59,7 @@ impl Prologue {
         let is_movable = |(it, _): &(Instruction, _)| match it.mnemonic() {
             // A probe may be on a `ret`, and a call returns to what follows it.
             Mnemonic::Ret | Mnemonic::Int3 => false,
+            _ if it.memory_base() == Register::EIP => false,
             Mnemonic::Call => it.op0_kind() == OpKind::NearBranch64 && it.next_ip() >= end,
             _ => {
                 it.op0_kind() != OpKind::NearBranch64

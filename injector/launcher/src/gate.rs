@@ -17,6 +17,9 @@ use crate::hashes::Hashes;
 use crate::launch::Job;
 use crate::{check, say};
 
+/// How the reason begins if that is what closes the gate.
+pub const NO_GPU: &str = "no usable GPU";
+
 /// The gate's answer.
 pub enum Gate {
     /// The command runs without the shim, for this reason.
@@ -97,7 +100,7 @@ pub fn decide(
         )));
     }
     if let Err(problem) = check::find_gpu() {
-        return Ok(Gate::Closed(format!("no usable GPU: {}", problem.cause)));
+        return Ok(Gate::Closed(format!("{NO_GPU}: {}", problem.cause)));
     }
     let hash = hashes.of_verdict();
     let ignore = |problem: Problem| say(&format!("ignoring the stored verdict: {}", problem.cause));

@@ -100,7 +100,7 @@ pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>)
             Ok(Some(post_call)) => post_call,
             Err(reason) => {
                 setup.count_on_cpu(routine, reason);
-                mark.is_unserved = reason == Reason::UnsupportedOption;
+                mark.is_unserved = !call.shape().is_served();
                 PostCall::Nothing
             }
         }

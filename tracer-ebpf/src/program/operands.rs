@@ -64,14 +64,14 @@ fn note(address: u64, bytes: u64, now_ns: u64) -> u32 {
     }
     let key = [bpf_get_current_pid_tgid() >> 32, address, bytes];
     // SAFETY: another thread may replace the entry meanwhile, which only makes the count wrong.
-    let last = unsafe { SIGHTINGS.get(&key) };
+    let last = unsafe { SIGHTINGS.get(key) };
     let repeats = match last {
         Some(last) if last.sample == sample && now_ns < last.seen_ns + KEPT_NS => last.repeats + 1,
         _ => 0,
     };
     let repeats = repeats.min(MOST_REPEATS.into());
     let _ = SIGHTINGS.insert(
-        &key,
+        key,
         &Sighting {
             sample,
             seen_ns: now_ns,

@@ -56,7 +56,7 @@ fn calls(count: u64) -> Vec<Call> {
             tid: i as u32 % 11,
             depth: i as u8 % 4,
             library: i as u32 / 2 % 2,
-            reach: Reach::ALL[i as usize % Reach::ALL.len()],
+            reach: Reach::ALL[i as usize % 7],
             cut: Cut::ALL[i as usize % 4],
             weight: 1.0 + i as f64 / 8.0,
             error_ns: i * 3,

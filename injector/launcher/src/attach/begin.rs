@@ -18,7 +18,7 @@ use super::target::Target;
 use crate::gate::{self, Estimate, Gate};
 use crate::hashes::Hashes;
 use crate::launch::Job;
-use crate::{guests, say};
+use crate::{check, guests, say};
 
 /// The options of `attach`.
 #[derive(clap::Args)]
@@ -64,10 +64,11 @@ pub fn run(args: &Args) -> Result<(), Problem> {
         )
     };
     let mut config = as_owner(&target, decide).map_err(failed)??.map_err(|why| {
-        Problem::new(
-            format!("{target} is left alone: {why}"),
-            "to offload all that can be regardless, add --force",
-        )
+        let cure = match why.starts_with(gate::NO_GPU) {
+            true => "start the job with a GPU of its own",
+            false => "to offload all that can be regardless, add --force",
+        };
+        Problem::new(format!("{target} is left alone: {why}"), cure)
     })?;
 
     let mut has_any_blas = match attach(&target, &config)? {
@@ -134,7 +135,16 @@ impl Args {
         };
         let hashes = Hashes::of(&job);
         let gate = match self.force {
-            true => Gate::Open(Box::default()),
+            true => {
+                if let Err(problem) = check::find_gpu() {
+                    warn(format!(
+                        "its calls will stay on the CPU, since it has {}: {}",
+                        gate::NO_GPU,
+                        problem.cause
+                    ));
+                }
+                Gate::Open(Box::default())
+            }
             false => gate::decide(&job, &hashes, estimate, self.level, false, warn)?,
         };
         Ok(match gate {

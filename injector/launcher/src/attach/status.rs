@@ -115,7 +115,7 @@ impl Status {
     ) -> Self {
         let explanation = match config.mode {
             Mode::Record => "`gpu-offload measure` only records its calls",
-            _ if !is_on => "it has been detached",
+            _ if !is_on => "it has been detached, or `attach` did not finish",
             _ if config.is_attached => "it has been attached",
             _ if config.launcher.is_some() => "`gpu-offload run` started it",
             _ => "it was started with the shim preloaded",

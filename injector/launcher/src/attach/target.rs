@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
+use gpu_offload_call::host_state::without_signals;
 use gpu_offload_common::Problem;
 use gpu_offload_protocol::SERVER_FILE;
 use gpu_offload_ptrace::{Image, Stopped, io_error, live_thread};
@@ -91,7 +92,8 @@ impl Target {
         loop {
             let attempt = Instant::now();
             self.folder()?;
-            match gpu_offload_ptrace::stop(self.pid, &mut work) {
+            // Ctrl-C and Ctrl-Z wait until it runs again.
+            match without_signals(|| gpu_offload_ptrace::stop(self.pid, &mut work)) {
                 Err(error)
                     if error.kind() == ErrorKind::WouldBlock && began.elapsed() < PATIENCE =>
                 {
