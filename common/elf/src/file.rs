@@ -2,6 +2,7 @@
 //!
 //! The file is read in pieces and never mapped: its owner could truncate it meanwhile.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -190,7 +191,17 @@ impl<'a> Elf<'a> {
         table: &Section,
         each: impl FnMut(Symbol, &[u8]),
     ) -> io::Result<()> {
-        self.named_symbols(table, is_function, each)
+        self.named_symbols(table, is_function, |_| true, each)
+    }
+
+    /// The same for the names that begin with one of `initials`, which spares reading the others.
+    pub fn functions_by_initial(
+        &self,
+        table: &Section,
+        initials: &[u8],
+        each: impl FnMut(Symbol, &[u8]),
+    ) -> io::Result<()> {
+        self.named_symbols(table, is_function, |it| initials.contains(&it), each)
     }
 
     /// The function that the file exports under a name.
@@ -206,7 +217,7 @@ impl<'a> Elf<'a> {
     pub fn imports(&self, mut each: impl FnMut(&[u8])) -> io::Result<()> {
         let is_import = |symbol: &Sym64<LE>| symbol.st_shndx.get(LE) == elf::SHN_UNDEF;
         self.section(elf::SHT_DYNSYM).map_or(Ok(()), |table| {
-            self.named_symbols(table, is_import, |_, name| each(name))
+            self.named_symbols(table, is_import, |_| true, |_, name| each(name))
         })
     }
 
@@ -214,6 +225,7 @@ impl<'a> Elf<'a> {
         &self,
         table: &Section,
         wanted: fn(&Sym64<LE>) -> bool,
+        is_initial: impl Fn(u8) -> bool,
         mut each: impl FnMut(Symbol, &[u8]),
     ) -> io::Result<()> {
         let names = self
@@ -233,9 +245,13 @@ impl<'a> Elf<'a> {
             )?;
             self.symbols(table, wanted, |symbol, name| {
                 let at = name.checked_sub(start).filter(|&at| at < NAMES_AT_ONCE);
-                if let Some(rest) = at.and_then(|at| text.get(at as usize..)) {
+                let rest = at.and_then(|at| text.get(at as usize..));
+                if let Some(rest) = rest.filter(|it| it.first().is_some_and(|&it| is_initial(it))) {
                     let rest = &rest[..rest.len().min(MAX_NAME)];
-                    each(symbol, rest.split(|&byte| byte == 0).next().unwrap_or(rest));
+                    each(
+                        symbol,
+                        CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes),
+                    );
                 }
             })?;
         }

@@ -12,6 +12,8 @@ use crate::exits::instructions;
 use crate::file::{Elf, Symbol};
 use crate::names::{self, Kind};
 
+/// Of routines and helpers, with any prefix, and of R's marker.
+const INITIALS: &[u8] = b"sdcziR";
 const MAX_FUNCTIONS: usize = 1024;
 const MAX_RESOLVER_BYTES: u64 = 4096;
 
@@ -51,7 +53,7 @@ impl Contents {
             else {
                 continue;
             };
-            elf.named_functions(table, |code, name| {
+            elf.functions_by_initial(table, INITIALS, |code, name| {
                 is_r |= Source::R.marker().is_some_and(|it| it.as_bytes() == name);
                 if named.len() + contents.helpers.len() >= 8 * MAX_FUNCTIONS {
                     return;

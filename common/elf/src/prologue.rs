@@ -29,6 +29,7 @@ pub struct Prologue {
 impl Prologue {
     /// That of a function, if it is known to be safe. Unless it `is_probed`, the jump may come first.
     pub fn of(elf: &Elf, function: Symbol, is_probed: bool) -> Option<Self> {
+        (function.size > JUMP_BYTES as u64).then_some(())?;
         let code = elf.code(function.address, function.size.min(MOST_BYTES))?;
         Self::decode(code, function.address, is_probed, || {
             let code = elf.code(function.address, function.size.min(MAX_FUNCTION_BYTES))?;

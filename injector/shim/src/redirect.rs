@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use gpu_offload_elf::names::Kind;
-use gpu_offload_elf::{Contents, Elf};
+use gpu_offload_elf::{Contents, Elf, JUMP_BYTES, exits};
 use gpu_offload_protocol::control::{Patch, State, Status};
 use gpu_offload_router::{host, setup};
 use gpu_offload_stub::Filter;
@@ -113,7 +113,8 @@ impl Seen {
             });
             self.modules.push((module.clone(), found));
         }
-        self.patches = Vec::from_iter(self.redirections().flat_map(|it| &it.patches).copied());
+        let lists = Vec::from_iter(self.redirections().map(|it| &it.patches[..]));
+        self.patches = lists.concat();
         STATUS.patches[0].store(self.patches.as_ptr().expose_provenance() as u64, SeqCst);
         STATUS.patches[1].store(self.patches.len() as u64, SeqCst);
         new
@@ -173,10 +174,9 @@ fn examine(
         // SAFETY: as has just been seen, it has not been used yet or there is no other thread.
         Some(it) => unsafe { it.apply() }.map(|()| Some(it)),
         // A file with only stubs that jump to another, as some of SciPy's are, has nothing to redirect.
-        None if contents
-            .routines
-            .iter()
-            .all(|it| library.exit_of(it.code).is_none()) =>
+        None if contents.routines.iter().all(|it| {
+            it.code.size == JUMP_BYTES as u64 || exits::plain_return(&elf, it.code).is_none()
+        }) =>
         {
             Ok(None)
         }
