@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
-use object::pod::{Pod, slice_from_all_bytes};
+use object::pod::{Pod, bytes_of_slice_mut, from_bytes};
 
 /// The largest table of symbols or relocations that is read.
 const MAX_TABLE: u64 = 64 << 20;
@@ -56,17 +56,17 @@ fn malformed(what: &'static str) -> io::Error {
 }
 
 fn read<T: Pod>(file: &File, offset: u64, count: usize) -> io::Result<Vec<T>> {
-    let mut bytes = vec![0; count * size_of::<T>()];
-    file.read_exact_at(&mut bytes, offset)
+    let zeros = vec![0; size_of::<T>()];
+    let (&blank, _) = from_bytes(&zeros).map_err(|()| malformed("a table is misshapen"))?;
+    let mut records = vec![blank; count];
+    file.read_exact_at(bytes_of_slice_mut(&mut records), offset)
         .map_err(|error| match error.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::InvalidInput => {
                 malformed("a table lies outside the file")
             }
             _ => error,
         })?;
-    slice_from_all_bytes(&bytes)
-        .map(<[T]>::to_vec)
-        .map_err(|()| malformed("a table is misshapen"))
+    Ok(records)
 }
 
 impl<'a> Elf<'a> {
@@ -140,7 +140,7 @@ impl<'a> Elf<'a> {
     }
 
     fn records<T: Pod>(&self, table: &Section, mut each: impl FnMut(u32, &T)) -> io::Result<()> {
-        const AT_ONCE: usize = 4096;
+        const AT_ONCE: usize = 2048;
         if table.sh_size.get(LE) > MAX_TABLE {
             return Err(malformed("a table is larger than 64 MiB"));
         }

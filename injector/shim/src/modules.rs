@@ -45,25 +45,28 @@ pub struct Module {
     pub headers: Vec<u8>,
 }
 
-/// Every loaded object, in the order of loading.
-pub fn loaded() -> Vec<Module> {
+/// The loaded objects, in the order of loading, but for the first `skipped`.
+pub fn loaded(mut skipped: usize) -> Vec<Module> {
     let mut list = Vec::new();
     walk(&mut |info| {
-        // SAFETY: the walk is under way.
-        list.extend(unsafe { Module::read(info) });
+        match skipped.checked_sub(1) {
+            Some(left) => skipped = left,
+            // SAFETY: the walk is under way.
+            None => list.extend(unsafe { Module::read(info) }),
+        }
         true
     });
     list
 }
 
-/// How many objects have been loaded and unloaded so far.
-pub fn changes() -> u64 {
-    let mut count = 0;
+/// How many objects have been loaded so far, and how many unloaded.
+pub fn changes() -> [u64; 2] {
+    let mut counts = [0; 2];
     walk(&mut |info| {
-        count = info.dlpi_adds + info.dlpi_subs;
+        counts = [info.dlpi_adds, info.dlpi_subs];
         false
     });
-    count
+    counts
 }
 
 /// Runs `work` with the loader's list locked, so that no module is added or unmapped meanwhile.

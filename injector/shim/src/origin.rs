@@ -23,7 +23,7 @@ pub fn is_attached() -> bool {
 }
 
 fn find_shim() -> PathBuf {
-    let own = modules::loaded().into_iter().find(Module::is_own);
+    let own = modules::loaded(0).into_iter().find(Module::is_own);
     let folder = env::current_dir().unwrap_or_default();
     folder.join(own.as_ref().map_or("".as_ref(), Module::path))
 }

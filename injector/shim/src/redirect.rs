@@ -24,15 +24,15 @@ use crate::switch::{self, STATUS};
 
 static SEEN: Mutex<Seen> = Mutex::new(Seen {
     modules: Vec::new(),
-    changes: 0,
+    changes: [0; 2],
     patches: Vec::new(),
 });
 
 struct Seen {
     /// Those that have been looked at, each with its redirection if it needs one, or why it has none.
     modules: Vec<(Module, Result<Option<Redirection>, String>)>,
-    /// How many changes to the loader's list that was after.
-    changes: u64,
+    /// How many had been loaded by then, and unloaded.
+    changes: [u64; 2],
     /// The jumps of them all, for [`STATUS`].
     patches: Vec<Patch>,
 }
@@ -52,20 +52,19 @@ enum Occasion {
 /// Redirects the routines of the modules that are new, and gives those modules.
 pub fn new_modules(is_announced: bool) -> Vec<Module> {
     // The loader runs one `_init` at a time. `attach` holds the lock only while no module can be added.
-    let Ok(mut seen) = SEEN.try_lock() else {
+    let Some(mut seen) = SEEN
+        .try_lock()
+        .ok()
+        .filter(|it| it.changes != modules::changes())
+    else {
         return Vec::new();
     };
-    let is_wanted = STATUS.state() == State::Prepared || switch::is_on();
-    let changes = modules::changes();
-    match (
-        std::mem::replace(&mut seen.changes, changes) == changes,
-        is_wanted,
-    ) {
-        (true, _) => Vec::new(),
-        (_, false) => seen.update(None),
-        _ if is_announced => seen.update(Some(Occasion::Announcement)),
-        _ => seen.update(Some(Occasion::Start)),
-    }
+    let occasion = if is_announced {
+        Occasion::Announcement
+    } else {
+        Occasion::Start
+    };
+    seen.update((STATUS.state() == State::Prepared || switch::is_on()).then_some(occasion))
 }
 
 /// Makes stubs for `attach`, and gives all modules. None may be added or unloaded meanwhile.
@@ -93,39 +92,63 @@ impl Seen {
     /// Forgets the modules that have gone, and on an `occasion` looks at the new ones, which it gives.
     fn update(&mut self, occasion: Option<Occasion>) -> Vec<Module> {
         STATUS.patches[1].store(Status::CHANGING, SeqCst);
-        let mut new = modules::loaded();
-        // Otherwise `attach` has yet to write the jumps, or `detach` has taken them out.
-        let are_written = occasion.is_some_and(|it| it != Occasion::Attach) && switch::is_on();
-        self.modules.retain(|(module, found)| {
-            new.iter().any(|it| it.is(module))
-                // SAFETY: it is listed.
-                && !matches!(found, Ok(Some(it)) if are_written && !unsafe { it.is_applied() })
-        });
-        new.retain(|module| !self.modules.iter().any(|it| it.0.is(module)));
-        let mut is_unused = false;
-        for (module, occasion) in new.iter().zip(occasion.iter().cycle()) {
-            let found = examine(module, *occasion, &mut is_unused).inspect_err(|why| {
-                let name = module.path().file_name();
+        let changes = modules::changes();
+        let unloaded_before = std::mem::replace(&mut self.changes, changes)[1];
+        // Unless one has been unloaded, the list has only grown. `attach` looks again at what failed.
+        let new = match unloaded_before == changes[1] && occasion != Some(Occasion::Attach) {
+            true => modules::loaded(self.modules.len()),
+            false => self.forget_unloaded(),
+        };
+        for (index, occasion) in (0..new.len()).zip(occasion.iter().cycle()) {
+            let found = examine(&new[..index], &new[index], *occasion).inspect_err(|why| {
+                let name = new[index].path().file_name();
                 let name = name.map_or("the program".into(), |it| it.to_string_lossy());
                 setup().report_out_of_reach(&format!(
                     "the routines of {name} run untouched, since {why}"
                 ));
             });
-            self.modules.push((module.clone(), found));
+            self.patches
+                .extend(found.iter().flatten().flat_map(|it| &it.patches));
+            self.modules.push((new[index].clone(), found));
         }
-        let lists = Vec::from_iter(self.redirections().map(|it| &it.patches[..]));
-        self.patches = lists.concat();
         STATUS.patches[0].store(self.patches.as_ptr().expose_provenance() as u64, SeqCst);
         STATUS.patches[1].store(self.patches.len() as u64, SeqCst);
         new
     }
+
+    /// Gives the modules that are loaded and have not been looked at.
+    fn forget_unloaded(&mut self) -> Vec<Module> {
+        let mut new = modules::loaded(0);
+        // Otherwise `attach` has yet to write the jumps, or `detach` has taken them out.
+        let are_written = switch::is_on();
+        self.modules.retain(|(module, found)| {
+            new.iter().any(|it| it.is(module))
+                // SAFETY: it is listed.
+                && !matches!(found, Ok(Some(it)) if are_written && !unsafe { it.is_applied() })
+        });
+        self.patches = Vec::from_iter(self.redirections().flat_map(|it| &it.patches).copied());
+        new.retain(|module| !self.modules.iter().any(|it| it.0.is(module)));
+        new
+    }
 }
 
-/// `is_unused` is raised from the first module on that would have announced itself.
+/// Whether a module's `_init` calls the shim. If its file cannot be read, that is in doubt.
+fn announces_itself(module: &Module) -> bool {
+    let (file, mut is_found) = (
+        library::file_of(module).and_then(|it| File::open(it).ok()),
+        false,
+    );
+    if let Some(Ok(Some(elf))) = file.as_ref().map(Elf::open) {
+        let _ = elf.imports(|name| is_found |= name == b"__gmon_start__");
+    }
+    is_found
+}
+
+/// `earlier` are the new modules before it.
 fn examine(
+    earlier: &[Module],
     module: &Module,
     occasion: Occasion,
-    is_unused: &mut bool,
 ) -> Result<Option<Redirection>, String> {
     const GONE: &str = "its file has gone or changed since it was loaded";
     let Some(path) = library::file_of(module).filter(|_| !module.is_own()) else {
@@ -139,10 +162,6 @@ fn examine(
             .then_some(None)
             .ok_or(GONE.into());
     };
-    if occasion == Occasion::Announcement && !*is_unused {
-        // A table that cannot be read only leaves it in doubt.
-        let _ = elf.imports(|name| *is_unused |= name == b"__gmon_start__");
-    }
     if module.is_named("libc.so") {
         let execve =
             (origin::is_attached() && occasion == Occasion::Attach).then(|| elf.export(b"execve"));
@@ -152,9 +171,12 @@ fn examine(
         return Ok(Redirection::new(module, &elf, wanted.into_iter()).unwrap_or(None));
     }
     let contents = Contents::read(&elf, &name).unwrap_or_default();
+    let is_unused = || {
+        occasion == Occasion::Announcement && earlier.iter().chain([module]).any(announces_itself)
+    };
     if contents.routines.is_empty() {
         return Ok(None);
-    } else if occasion != Occasion::Attach && !*is_unused && host::thread_count() != 1 {
+    } else if occasion != Occasion::Attach && host::thread_count() != 1 && !is_unused() {
         return Err("it was loaded unannounced, and other threads may be running them".into());
     } else if let Some(why) = entry::obstacle() {
         return Err(why.into());
