@@ -5,12 +5,12 @@ use std::array::from_fn;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::Profile;
 
-use crate::breakdown::Tally;
 use crate::cpu_times::cpu_times;
 use crate::estimate::Estimate;
 use crate::judgement::{Case, judge};
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
 use crate::replay::{Replay, Scenario};
+use crate::routines::Tally;
 use crate::spent::Spent;
 use crate::workload::Workload;
 use crate::{advice, notes, parallel};

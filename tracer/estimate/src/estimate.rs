@@ -4,8 +4,8 @@ use gpu_offload_common::policy::CpuTime;
 use gpu_offload_common::verdict::Kernel;
 use serde::Serialize;
 
-use crate::breakdown::Row;
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
+use crate::routines::Row;
 use crate::spent::Spent;
 
 /// What a GPU would do for a workload.

@@ -7,9 +7,9 @@ use gpu_offload_common::{Reason, Shape};
 use gpu_offload_format::{Cut, Reach, Source};
 
 use crate::break_even::timed_to;
-use crate::breakdown::reach_words;
 use crate::estimate::Estimate;
 use crate::render::units::{count, percent, seconds};
+use crate::routines::reach_words;
 use crate::workload::{Trace, Workload};
 
 /// Less of the run than this is not worth a note.
