@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-pub use gpu_offload_model::{Curve, LibraryFile, Machine, Model, Point, Prediction, Profile};
+pub use gpu_offload_model::{
+    Curve, DataSheet, LibraryFile, Machine, Model, Point, Prediction, Profile,
+};
 
 use crate::Problem;
 use crate::store::{self, Format};
@@ -48,12 +50,13 @@ pub fn for_this_machine(gpu: Option<&str>) -> Result<(Profile, Source), Problem>
     Ok((Profile::nearest_built_in(gpu), Source::BuiltIn))
 }
 
-/// The built-in profile called `name`, the file at that path, or the profile of that GPU model.
+/// The built-in profile called `name`, the profile or data sheet at that path, or the profile of that GPU model.
 pub fn named(name: &str) -> Result<(Profile, Source), Problem> {
     if let Some(profile) = Profile::built_in(name) {
         return Ok((profile, Source::BuiltIn));
     }
-    let file = read(Path::new(name))?;
+    let path = Path::new(name);
+    let file = read_data_sheet(path)?.map_or_else(|| read(path), |it| Ok(Some(it)))?;
     if let (None, Some(profile)) = (&file, Profile::built_in_for_model(name)) {
         return Ok((profile, Source::BuiltIn));
     }
@@ -62,12 +65,32 @@ pub fn named(name: &str) -> Result<(Profile, Source), Problem> {
         Problem::new(
             format!("{name} is neither a built-in profile nor a file"),
             format!(
-                "name a file from `gpu-offload calibrate`, or one of: {}",
+                "name a data sheet, a file from `gpu-offload calibrate`, or one of: {}",
                 names.join(", ")
             ),
         )
     })?;
     Ok((profile, Source::File(name.into())))
+}
+
+/// The profile of the data sheet in a file, if that is an object with no `format_version`. It is named after the file.
+fn read_data_sheet(path: &Path) -> Result<Option<Profile>, Problem> {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let json = serde_json::from_str::<serde_json::Map<_, _>>(text.trim_start_matches('\u{feff}'));
+    let Some(fields) = json.ok().filter(|it| {
+        !it.is_empty() && !it.contains_key("format_version") && !it.contains_key("curves")
+    }) else {
+        return Ok(None);
+    };
+    let sheet = serde_json::from_value(fields.into()).map_err(|error| error.to_string());
+    let sheet = sheet.and_then(DataSheet::checked).map_err(|detail| {
+        Problem::new(
+            format!("{} is not a data sheet: {detail}", path.display()),
+            r#"write it like {"fp32_tflops": 60, "fp64_tflops": 30, "memory_gb": 94, "memory_gb_per_s": 3900, "pcie": 5}"#,
+        )
+    })?;
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    Ok(Some(Profile::from_data_sheet(&name, &name, &sheet)))
 }
 
 /// Reads a profile, or gives `None` if there is no such file.

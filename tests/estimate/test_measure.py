@@ -90,9 +90,10 @@ def test_nor_for_a_running_process_that_was_idle(home, children):
     assert not any(home.glob("verdicts/*"))
 
 
-def test_the_verdict_is_for_the_level_that_is_asked_for():
-    lines = measure("--level", "2", *SAMPLE).stderr.splitlines()
-    assert [line.split()[0] for line in lines if "<- this verdict" in line] == ["2"]
+def test_the_verdict_is_for_the_level_that_is_asked_for(home):
+    measure("--level", "2", "--min-speedup", "2x", *SAMPLE)
+    (verdict,) = (home / "verdicts").iterdir()
+    assert json.loads(verdict.read_text())["level"] == 2
 
 
 @pytest.mark.root

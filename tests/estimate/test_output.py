@@ -14,18 +14,20 @@ def text(*arguments):
     return run(binary("gpu-offload"), "estimate", *arguments).stdout
 
 
-def test_the_verdict_comes_first_then_the_share_and_the_tables():
+def test_the_verdict_comes_first_then_the_breakdown_and_the_tables():
     output = text(write_trace([call(2, 6)], wall=10), "--gpu", write_profile("card.json"))
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert lines[0] == "A GPU pays: 10.0 s would take about 4.10 s with card, 2.44x as fast."
-    assert lines[2] == "Calls of 1 ms or more take 60% of the run (6.00 s of 10.0 s)."
+    assert lines[3] == "6.00 s 60% calls that would move to the GPU"
+    assert "Calls of 1 ms or more take 60% of the run (6.00 s of 10.0 s)." in output
     assert "dgemm 4000x4000x4000 1 6.00 s 21.3 GFLOP/s 100 ms GPU" in lines
-    assert "10 4.10 s 5.90 s 2.44x" in lines
+    assert "1-10 4.10 s 5.90 s 2.44x <- this verdict" in lines
 
 
-def test_under_a_third_in_long_calls_is_said_plainly():
-    output = text(write_trace([call(2, 3)], wall=10), "--gpu", write_profile())
-    assert "no offloading will help much" in " ".join(output.split())
+@pytest.mark.parametrize(("seconds", "is_said"), [(0.5, True), (3, False)])
+def test_under_a_third_in_long_calls_is_said_plainly_unless_it_pays(seconds, is_said):
+    output = text(write_trace([call(2, seconds)], wall=20), "--gpu", write_profile())
+    assert ("no offloading will help much" in " ".join(output.split())) == is_said
 
 
 def test_a_profile_from_a_file_is_not_called_this_machine():

@@ -48,7 +48,8 @@ def test_the_page_shows_the_verdict_and_every_chart(show, trace):
     page, result = show(trace, "--gpu", "a100")
     assert page.inner_text("h1") == result["reason"]
     assert page.locator("#gpus tbody tr").count() == 2
-    assert page.locator("#levels rect").count() == page.locator("#levels tbody tr").count() == 10
+    assert page.locator("#levels rect").count() == page.locator("#levels tbody tr").count() == 1
+    assert page.locator("#breakdown tbody tr").count() == len(result["breakdown"])
     assert "4000x4000x4000" in page.inner_text("#routines table")
     assert "dgemm: the GPU wins from n = 394" in page.text_content("#curves")
     assert page.locator("#curves polyline").count() == 4

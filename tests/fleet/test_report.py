@@ -39,6 +39,7 @@ def test_programs_are_ranked_by_what_they_would_save():
         "key": "big.py",
         "processes": 2,
         "paying_processes": 2,
+        "marginal_processes": 0,
         "calls": 15,
         "wall_s": approx(34),
         "calls_s": approx(30),
@@ -70,6 +71,11 @@ def test_other_rankings(by, large_calls):
     savings = column(report(write_office(), "--by", by), "saving_s")
     assert list(savings) == list(large_calls)
     assert savings == approx({key: 1.9 * calls for key, calls in large_calls.items()})
+
+
+def test_gains_under_the_least_speed_up_are_marginal():
+    total = report(write_office(), "--min-speedup", 100)["total"]
+    assert total["marginal_processes"] == total["paying_processes"] == 3
 
 
 def test_start_up_is_paid_by_every_process():

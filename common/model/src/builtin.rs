@@ -1,37 +1,37 @@
 //! The profiles that ship with the program.
 
-use crate::derived::{BASE, DERIVED};
+use crate::derived::{BASE, BASE_NAME, DERIVED, DataSheet};
 use crate::profile::Profile;
 
 /// The first is the default.
 const MEASURED: &[(&str, &[u8])] = &[("h100", include_bytes!("../profiles/h100.json"))];
 
-/// Words in the names of other GPUs, and the profile that is most like those in double precision,
-/// where cards differ by a factor of fifty.
+/// Words in the names of other GPUs, and the profile of a card like those but no faster in double precision,
+/// where cards differ by a factor of hundreds.
 const RELATIVES: &[(&str, &[&str])] = &[
-    ("h100", &["h800"]),
-    ("a100", &["a800", "a30", "v100", "v100s", "p100"]),
-    (
-        "l40s",
-        &[
-            "l40", "l20", "l4", "h20", "a40", "a16", "a10", "a10g", "a2", "t4",
-        ],
-    ),
-    ("rtx5080", &["geforce", "rtx", "quadro"]),
+    ("h200", &["gh200"]),
+    ("b200", &["gb200"]),
+    ("b300", &["gb300"]),
+    ("a100", &["a800"]),
+    ("v100", &["a30", "v100s"]),
+    ("a10", &["a40", "a10g", "l20", "l40", "h20", "h800"]),
+    ("rtx5080", &["rtx5090"]),
 ];
+/// The slowest, for a card of which nothing is known: a wrong no costs less than a wrong yes.
+const STRANGER: &str = "t4";
 
 impl Profile {
     /// The names that [`Profile::built_in`] knows: the measured ones, then the derived.
     pub fn built_in_names() -> impl Iterator<Item = &'static str> {
         let measured = MEASURED.iter().map(|&(name, _)| name);
-        measured.chain(DERIVED.iter().map(|sheet| sheet.name))
+        measured.chain(DERIVED.iter().map(|card| card.0))
     }
 
     /// The built-in profile called `name`, in any case and with any spaces or hyphens.
     pub fn built_in(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase().replace([' ', '-'], "");
-        if let Some(sheet) = DERIVED.iter().find(|sheet| sheet.name == name) {
-            return Some(sheet.derive(Self::built_in(BASE.name)?));
+        if let Some((name, model, sheet)) = DERIVED.iter().find(|card| card.0 == name) {
+            return Some(Self::from_data_sheet(name, model, sheet));
         }
         let (_, json) = MEASURED.iter().find(|(known, _)| *known == name)?;
         Some(Self {
@@ -40,16 +40,23 @@ impl Profile {
         })
     }
 
+    /// The profile of a GPU that is known only by its data sheet.
+    pub fn from_data_sheet(name: &str, model: &str, sheet: &DataSheet) -> Self {
+        let base = Self::built_in(BASE_NAME).expect("it is measured");
+        sheet.derive(name, model, base)
+    }
+
     /// The built-in profile of a model as `nvidia-smi` names it, such as `NVIDIA H100 80GB HBM3`.
     pub fn built_in_for_model(model: &str) -> Option<Self> {
         let words = words(model);
-        let branded = ["nvidia", "geforce"].contains(&words[0].as_str()) && model.contains(' ');
+        let branded =
+            ["nvidia", "geforce", "tesla"].contains(&words[0].as_str()) && model.contains(' ');
         Self::built_in(Self::built_in_names().find(|name| branded && is_named(&words, name))?)
     }
 
-    /// The built-in profile that is most like the GPU model `gpu`, or else the default.
+    /// The built-in profile that stands in for the GPU model `gpu`, or the default if there is no GPU.
     pub fn nearest_built_in(gpu: Option<&str>) -> Self {
-        let nearest = gpu.and_then(nearest_name).and_then(Self::built_in);
+        let nearest = gpu.map(nearest_name).and_then(Self::built_in);
         nearest.unwrap_or_else(|| parse(MEASURED[0].1))
     }
 }
@@ -67,10 +74,10 @@ fn words(model: &str) -> Vec<String> {
 }
 
 fn is_named(words: &[String], name: &str) -> bool {
-    words.iter().any(|word| word == name) || words.windows(2).any(|two| two.concat() == name)
+    (1..=3).any(|count| words.windows(count).any(|it| it.concat() == name))
 }
 
-fn nearest_name(model: &str) -> Option<&'static str> {
+fn nearest_name(model: &str) -> &'static str {
     let words = words(model);
     let is_named = |name: &&str| is_named(&words, name);
     let relative = RELATIVES
@@ -78,7 +85,7 @@ fn nearest_name(model: &str) -> Option<&'static str> {
         .find(|(_, others)| others.iter().any(is_named));
     Profile::built_in_names()
         .find(is_named)
-        .or(relative.map(|&(name, _)| name))
+        .unwrap_or(relative.map_or(STRANGER, |it| it.0))
 }
 
 #[cfg(test)]
@@ -86,14 +93,18 @@ mod tests {
     use super::nearest_name;
 
     #[test]
-    fn a_gpu_gets_the_profile_that_is_most_like_it() {
+    fn a_gpu_gets_its_own_profile_or_a_slower_cards() {
         for (model, name) in [
-            ("NVIDIA H100 80GB HBM3", Some("h100")),
-            ("NVIDIA A100-SXM4-40GB", Some("a100")),
-            ("NVIDIA GeForce RTX 4090", Some("rtx4090")),
-            ("NVIDIA RTX A1000", Some("rtx5080")),
-            ("Tesla T4", Some("l40s")),
-            ("NVIDIA B200", None),
+            ("NVIDIA H100 80GB HBM3", "h100"),
+            ("NVIDIA A100-SXM4-40GB", "a100"),
+            ("NVIDIA GeForce RTX 4090", "rtx4090"),
+            ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtxpro6000"),
+            ("NVIDIA B300 SXM6 AC", "b300"),
+            ("NVIDIA GH200 480GB", "h200"),
+            ("NVIDIA L4", "l4"),
+            ("NVIDIA L40", "a10"),
+            ("NVIDIA RTX A1000", "t4"),
+            ("NVIDIA of the future", "t4"),
         ] {
             assert_eq!(nearest_name(model), name, "{model}");
         }

@@ -6,47 +6,96 @@
 
 use gpu_offload_routines::table::Group;
 use gpu_offload_routines::{Routine, Shape};
+use serde::Deserialize;
 
 use crate::profile::{Machine, Profile};
 
 /// The part of the peak rate that cuBLAS is assumed to reach in single and in double precision.
 const EFFICIENCY: [f64; 2] = [0.7, 0.9];
-/// What staged copies are assumed to reach on PCIe 4.0 x16, whose limit is 31.5 GB/s.
+/// What staged copies are assumed to reach on PCIe 4.0 x16, whose limit is 31.5 GB/s. Each generation doubles it.
 const PCIE_4: f64 = 24e9;
 /// The operations of an SVD by polar decomposition, in units of n³. The table counts LAPACK's.
 const POLAR_SVD_OPS: f64 = 50.0;
 
-/// The figures of NVIDIA's data sheet for a GPU.
-pub(super) struct DataSheet {
-    pub name: &'static str,
-    model: &'static str,
-    /// Peak TFLOP/s in single and in double precision, without reduced-precision modes.
-    teraflops: [f64; 2],
+/// The figures of a GPU's data sheet.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataSheet {
+    /// Peak rates, without reduced-precision modes.
+    fp32_tflops: f64,
+    fp64_tflops: f64,
+    memory_gb: f64,
     memory_gb_per_s: f64,
-    memory_gib: u64,
+    /// The generation of its 16 lanes.
     pcie: u8,
 }
 
+/// A GPU whose data sheet is built in: the name of its profile, and its model.
+pub(super) type Card = (&'static str, &'static str, DataSheet);
+
+const fn sheet(teraflops: [f64; 2], memory_gb: f64, memory_gb_per_s: f64, pcie: u8) -> DataSheet {
+    let [fp32_tflops, fp64_tflops] = teraflops;
+    DataSheet {
+        fp32_tflops,
+        fp64_tflops,
+        memory_gb,
+        memory_gb_per_s,
+        pcie,
+    }
+}
+
 /// The GPU whose measurements the others are derived from.
-#[rustfmt::skip]
-pub(super) const BASE: DataSheet =
-    DataSheet { name: "h100", model: "NVIDIA H100 SXM", teraflops: [67.0, 67.0], memory_gb_per_s: 3350.0, memory_gib: 80, pcie: 5 };
+pub(super) const BASE: DataSheet = sheet([67.0, 67.0], 80.0, 3350.0, 5);
+pub(super) const BASE_NAME: &str = "h100";
 
 #[rustfmt::skip]
-pub(super) const DERIVED: &[DataSheet] = &[
-    DataSheet { name: "h200", model: "NVIDIA H200", teraflops: [67.0, 67.0], memory_gb_per_s: 4800.0, memory_gib: 141, pcie: 5 },
-    DataSheet { name: "a100", model: "NVIDIA A100 80GB", teraflops: [19.5, 19.5], memory_gb_per_s: 2039.0, memory_gib: 80, pcie: 4 },
-    DataSheet { name: "l40s", model: "NVIDIA L40S", teraflops: [91.6, 1.43], memory_gb_per_s: 864.0, memory_gib: 48, pcie: 4 },
-    DataSheet { name: "rtx4090", model: "NVIDIA GeForce RTX 4090", teraflops: [82.6, 1.29], memory_gb_per_s: 1008.0, memory_gib: 24, pcie: 4 },
-    DataSheet { name: "rtx5080", model: "NVIDIA GeForce RTX 5080", teraflops: [56.3, 0.88], memory_gb_per_s: 960.0, memory_gib: 16, pcie: 5 },
+pub(super) const DERIVED: &[Card] = &[
+    ("h200", "NVIDIA H200", sheet([67.0, 67.0], 141.0, 4800.0, 5)),
+    ("b200", "NVIDIA B200", sheet([75.0, 37.0], 180.0, 7700.0, 5)),
+    ("b300", "NVIDIA B300", sheet([75.0, 1.25], 288.0, 8000.0, 5)),
+    ("a100", "NVIDIA A100 80GB", sheet([19.5, 19.5], 80.0, 2039.0, 4)),
+    ("v100", "Tesla V100 16GB", sheet([15.7, 7.8], 16.0, 897.0, 3)),
+    ("l40s", "NVIDIA L40S", sheet([91.6, 1.43], 48.0, 864.0, 4)),
+    ("a10", "NVIDIA A10", sheet([31.2, 0.49], 24.0, 600.0, 4)),
+    ("l4", "NVIDIA L4", sheet([30.3, 0.47], 24.0, 300.0, 4)),
+    ("t4", "Tesla T4", sheet([8.1, 0.25], 16.0, 320.0, 3)),
+    ("rtxpro6000", "NVIDIA RTX PRO 6000 Blackwell", sheet([125.0, 1.95], 96.0, 1792.0, 5)),
+    ("rtx4090", "NVIDIA GeForce RTX 4090", sheet([82.6, 1.29], 24.0, 1008.0, 4)),
+    ("rtx5080", "NVIDIA GeForce RTX 5080", sheet([56.3, 0.88], 16.0, 960.0, 5)),
 ];
 
 impl DataSheet {
+    /// Itself, unless a figure cannot be a GPU's.
+    pub fn checked(self) -> Result<Self, String> {
+        let figures = [
+            ("fp32_tflops", self.fp32_tflops, 0.01..=1e4),
+            (
+                "fp64_tflops",
+                self.fp64_tflops,
+                0.001..=self.fp32_tflops * 2.0,
+            ),
+            ("memory_gb", self.memory_gb, 1.0..=1e4),
+            ("memory_gb_per_s", self.memory_gb_per_s, 10.0..=1e6),
+            ("pcie", self.pcie.into(), 1.0..=8.0),
+        ];
+        match figures
+            .into_iter()
+            .find(|(_, figure, range)| !range.contains(figure))
+        {
+            Some((name, figure, range)) => Err(format!(
+                "{name} is {figure}, and not from {} to {}",
+                range.start(),
+                range.end()
+            )),
+            None => Ok(self),
+        }
+    }
+
     /// This GPU's profile, from `base`, which was measured on [`BASE`]. The CPU stays the same.
-    pub fn derive(&self, mut base: Profile) -> Profile {
+    pub(super) fn derive(&self, name: &str, model: &str, mut base: Profile) -> Profile {
         let base_link = base.link_bytes_per_s;
         let link = if self.pcie < BASE.pcie {
-            base_link.min(PCIE_4)
+            base_link.min(PCIE_4 / f64::from(1 << (4 - self.pcie)))
         } else {
             base_link
         };
@@ -62,11 +111,11 @@ impl DataSheet {
             }
         }
         Profile {
-            name: self.name.to_owned(),
+            name: name.to_owned(),
             derived: true,
             machine: Machine {
-                gpu: self.model.to_owned(),
-                gpu_memory_bytes: self.memory_gib << 30,
+                gpu: model.to_owned(),
+                gpu_memory_bytes: (self.memory_gb * f64::from(1 << 30)) as u64,
                 ..base.machine
             },
             link_bytes_per_s: link,
@@ -76,14 +125,15 @@ impl DataSheet {
     }
 
     /// `gemv` is taken to reach nine tenths of the memory's bandwidth.
-    pub fn resident_bytes_per_s(&self) -> f64 {
+    pub(super) fn resident_bytes_per_s(&self) -> f64 {
         0.9e9 * self.memory_gb_per_s
     }
 
     fn scale(&self, shape: &Shape, base_s: f64, base_link: f64, link: f64) -> f64 {
         let precision = shape.routine.precision;
         let which = usize::from(precision.is_double());
-        let rate = |sheet: &Self| sheet.teraflops[which] * 1e12 * EFFICIENCY[which];
+        let rate =
+            |sheet: &Self| [sheet.fp32_tflops, sheet.fp64_tflops][which] * 1e12 * EFFICIENCY[which];
 
         // Copies and arithmetic overlap, so the parts may add up to more than was measured.
         let copying_s = (shape.bytes() / base_link).min(base_s);
@@ -115,8 +165,8 @@ mod tests {
 
     #[test]
     fn deriving_the_base_from_itself_changes_no_time() {
-        let base = Profile::built_in(BASE.name).unwrap();
-        for (derived, measured) in times(&BASE.derive(base.clone()))
+        let base = Profile::built_in(BASE_NAME).unwrap();
+        for (derived, measured) in times(&BASE.derive("", "", base.clone()))
             .into_iter()
             .zip(times(&base))
         {
@@ -126,9 +176,11 @@ mod tests {
 
     #[test]
     fn derived_profiles_are_marked_and_valid() {
-        for sheet in DERIVED {
-            let profile = Profile::built_in(sheet.name).unwrap();
-            assert!(profile.derived && profile.name == sheet.name);
+        for (name, model, sheet) in DERIVED {
+            let profile = Profile::built_in(name).unwrap();
+            assert!(profile.derived && profile.name == *name);
+            assert_eq!(Profile::built_in_for_model(model).as_ref(), Some(&profile));
+            sheet.checked().unwrap();
             profile.checked().unwrap();
         }
     }

@@ -9,5 +9,6 @@ mod profile;
 mod reason;
 
 pub use cost::{Model, Prediction};
+pub use derived::DataSheet;
 pub use profile::{Curve, LibraryFile, Machine, Point, Profile};
 pub use reason::Reason;

@@ -13,7 +13,9 @@ use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{self, Profile, Source};
 use gpu_offload_common::store::{Ending, Sink};
 use gpu_offload_common::verdict::Verdict;
-use gpu_offload_estimate::{Estimate, Gpu, Workload, render};
+use gpu_offload_estimate::{
+    Estimate, Gpu, MinSpeedup, Period, Selection, Workload, parse_instant, render,
+};
 
 use crate::{machine, output};
 
@@ -31,6 +33,18 @@ pub struct Options {
     /// From 1 (only sure, large wins) to 10 (borderline calls too)
     #[arg(long, value_name = "N", default_value_t)]
     pub level: Level,
+    /// The speed-up below which a gain is marginal
+    #[arg(long, value_name = "TIMES", default_value_t)]
+    pub min_speedup: MinSpeedup,
+    /// Only the processes of this Slurm job
+    #[arg(long, value_name = "ID")]
+    pub job: Option<String>,
+    /// Only calls that began at or after this UTC date (2026-03-01), time or age (7d)
+    #[arg(long, value_name = "WHEN", value_parser = parse_instant)]
+    pub since: Option<i64>,
+    /// Only calls that began before it
+    #[arg(long, value_name = "WHEN", value_parser = parse_instant)]
+    pub until: Option<i64>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -52,14 +66,18 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     let mut profiles = named_profiles(&options.gpu)?.into_iter();
     let (profile, source) = profiles.next().map_or_else(machine::profile, Ok)?;
     let page = options.html.as_deref().map(open_page).transpose()?;
+    let selection = Selection {
+        job: options.job.as_ref().map(|it| it.trim().into()),
+        period: Period::new(options.since, options.until)?,
+    };
     READING.store(true, Ordering::Relaxed);
-    let workload = Workload::read(&options.traces);
+    let workload = Workload::read(&options.traces, &selection);
     READING.store(false, Ordering::Relaxed);
     let workload = workload?;
 
     let stale = machine::staleness(&profile, &source);
     let gpu = Gpu::new(&profile, &source).stale_if(stale.is_some());
-    let mut estimate = Estimate::new(&workload, &profile, gpu, options.level);
+    let mut estimate = Estimate::new(&workload, &profile, gpu, options.level, options.min_speedup);
     for (other, source) in profiles {
         estimate.compare(&workload, &other, Gpu::new(&other, &source));
     }
@@ -68,7 +86,23 @@ pub fn run(options: &Options) -> Result<(), Problem> {
             .notes
             .push(format!("Run `gpu-offload calibrate`, for {why}."));
     }
-    if !options.no_store && (options.gpu.is_empty() || describes_this_machine(&profile)) {
+    let unknown_gpu =
+        (options.gpu.is_empty() && source == Source::BuiltIn).then(machine::gpu_model);
+    let unknown_gpu = unknown_gpu
+        .flatten()
+        .filter(|it| Profile::built_in_for_model(it).is_none());
+    if let Some(model) = &unknown_gpu {
+        estimate.notes.push(format!(
+            "No profile is built in for {model}, so this goes by that of a card which should be no faster. \
+             Run `gpu-offload calibrate`, or give --gpu a data sheet."
+        ));
+    }
+    // A slower card's no says nothing of this one.
+    let is_storable = selection.is_everything() && (estimate.pays || unknown_gpu.is_none());
+    if !options.no_store
+        && is_storable
+        && (options.gpu.is_empty() || describes_this_machine(&profile))
+    {
         let note = store(&estimate, &workload, &profile);
         estimate.notes.extend(note);
     }

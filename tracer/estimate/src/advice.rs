@@ -1,10 +1,12 @@
 //! What else to try: where a GPU does not pay, and where the CPU is slower than it need be.
 
+use gpu_offload_common::Reason;
 use gpu_offload_format::Source;
 
 use crate::estimate::Estimate;
 use crate::judgement::Case;
-use crate::render::units::{count, flops, percent};
+use crate::render::units::{count, flops, percent, times};
+use crate::routines::Row;
 use crate::workload::{Process, Workload};
 
 /// A core with AVX2 peaks at 32 GFLOP/s or more in double precision at 2 GHz, and a tuned library
@@ -13,17 +15,18 @@ const SLOW_CORE_FLOPS: f64 = 11e9;
 
 pub(crate) fn advice(workload: &Workload, estimate: &Estimate, case: Case) -> Vec<String> {
     let mut advice = Vec::new();
-    advice.extend(for_case(workload, estimate, case));
+    advice.extend(for_case(workload, case));
     if !estimate.pays {
         advice.extend(tiny_calls(workload, estimate));
     }
+    advice.extend(other_level(estimate));
     advice.extend(for_routes(estimate));
     advice.extend(workload.processes.iter().find_map(too_many_threads));
     advice.extend(workload.processes.iter().find_map(slow_library));
     advice
 }
 
-fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<String> {
+fn for_case(workload: &Workload, case: Case) -> Option<String> {
     let has_blas = workload
         .traces
         .iter()
@@ -32,11 +35,6 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
         .traces
         .iter()
         .any(|trace| trace.summary.source == Source::Measure);
-    let best = estimate
-        .levels
-        .iter()
-        .rev()
-        .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
     Some(match case {
         Case::NoCalls if preloaded => {
             "`measure` does not see level-1 routines, which cost more to move than to compute. Nor does \
@@ -59,12 +57,30 @@ fn for_case(workload: &Workload, estimate: &Estimate, case: Case) -> Option<Stri
             "Start-up is paid once for each job, and not at all beside `gpu-offload serve`. A larger input \
              may pay: trace a run of the real length."
         }
-        Case::NoGain | Case::FewLongCalls if best.speedup > 1.1 => {
-            return Some(format!("Try --level {}, which also moves calls that gain less.", best.level));
-        }
         _ => return None,
     }
     .to_owned())
+}
+
+/// The best level, if that gains a tenth more.
+fn other_level(estimate: &Estimate) -> Option<String> {
+    let better = estimate
+        .levels
+        .iter()
+        .filter(|it| it.speedup > 1.1 * estimate.speedup);
+    let best = better
+        .rev()
+        .max_by(|a, b| a.speedup.total_cmp(&b.speedup))?;
+    let how = if best.level > estimate.level {
+        "also moves"
+    } else {
+        "leaves on the CPU"
+    };
+    Some(format!(
+        "Try --level {}, which {how} calls that gain less, for {}.",
+        best.level,
+        times(best.speedup)
+    ))
 }
 
 fn tiny_calls(workload: &Workload, estimate: &Estimate) -> Option<String> {
@@ -82,29 +98,14 @@ fn tiny_calls(workload: &Workload, estimate: &Estimate) -> Option<String> {
     })
 }
 
-fn for_routes(estimate: &Estimate) -> Vec<String> {
-    let notable = estimate
+fn for_routes(estimate: &Estimate) -> Option<String> {
+    let mut notable = estimate
         .routines
         .iter()
         .filter(|row| estimate.share(row.cpu_s) >= 0.1);
-    let mut advice: Vec<_> = notable
-        .filter_map(|row| match row.route {
-            "static" => {
-                Some("Link the program to BLAS and LAPACK dynamically, and trace it again.")
-            }
-            "julia" => Some("In Julia, CUDA.jl runs the same linear algebra on a GPU."),
-            "forked" => Some(
-                "Start workers by exec, as Python's `spawn` and `forkserver` methods do, so that \
-                 each can use the GPU.",
-            ),
-            "not_calibrated" => Some("Run `gpu-offload calibrate` to time the missing routines."),
-            _ => None,
-        })
-        .map(str::to_owned)
-        .collect();
-    advice.sort();
-    advice.dedup();
-    advice
+    let is_missing = |row: &Row| row.route == Reason::NotCalibrated.key();
+    let advice = "Run `gpu-offload calibrate` to time the missing routines.";
+    notable.any(is_missing).then(|| advice.into())
 }
 
 /// The library of `process` and its operations a second on one core, if that is too few.

@@ -7,7 +7,7 @@ use gpu_offload_common::profile::{Model, Profile, Source};
 
 use crate::prediction::{Gpu, Range};
 use crate::replay::{Fate, Outcome, Replay};
-use crate::{Spent, Workload, advice};
+use crate::{MinSpeedup, Spent, Verdict, Workload, advice};
 
 /// Appraises workloads for one GPU and one level.
 #[derive(Clone, Debug)]
@@ -15,12 +15,15 @@ pub struct Appraiser {
     model: Arc<Model>,
     gpu: Gpu,
     level: Level,
+    min_speedup: MinSpeedup,
 }
 
 /// Where [`Estimate`](crate::Estimate) has a field of the same name, it has the same value.
 #[derive(Clone, Debug)]
 pub struct Appraisal {
-    /// Whether offloading pays.
+    /// The answer, which is never unknown.
+    pub verdict: Verdict,
+    /// Whether offloading pays, if only marginally.
     pub pays: bool,
     /// The time that was traced.
     pub wall_s: f64,
@@ -38,11 +41,12 @@ pub struct Appraisal {
 
 impl Appraiser {
     /// The work that does not depend on a workload is done here, once.
-    pub fn new(profile: &Profile, source: &Source, level: Level) -> Self {
+    pub fn new(profile: &Profile, source: &Source, level: Level, min_speedup: MinSpeedup) -> Self {
         Self {
             model: Arc::new(Model::new(profile)),
             gpu: Gpu::new(profile, source),
             level,
+            min_speedup,
         }
     }
 
@@ -67,8 +71,10 @@ impl Appraiser {
         let (wall_s, predicted_wall_s) = (workload.wall_s, outcome.wall_s);
         let range = Range::new(workload, [&outcome, &low, &high]);
         let slow = workload.processes.iter().find_map(advice::slow_rate);
+        let pays = verdict(wall_s, predicted_wall_s, range.high_s);
         Appraisal {
-            pays: verdict(wall_s, predicted_wall_s, range.high_s),
+            verdict: Verdict::of(pays, wall_s / predicted_wall_s, self.min_speedup),
+            pays,
             wall_s,
             spent: Spent::new(workload),
             predicted_wall_s,

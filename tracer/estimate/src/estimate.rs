@@ -4,16 +4,20 @@ use gpu_offload_common::policy::CpuTime;
 use gpu_offload_common::verdict::Kernel;
 use serde::Serialize;
 
+use crate::breakdown::Part;
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
 use crate::routines::Row;
 use crate::spent::Spent;
+use crate::verdict::Verdict;
 
 /// What a GPU would do for a workload.
 #[derive(Clone, Debug, Serialize)]
 pub struct Estimate {
     /// The version of this format.
     pub format_version: u32,
-    /// Whether offloading pays.
+    /// The answer.
+    pub verdict: Verdict,
+    /// Whether offloading pays, if only marginally.
     pub pays: bool,
     /// False if the trace leaves too much unexplained for a "no" to be trusted.
     pub conclusive: bool,
@@ -28,6 +32,10 @@ pub struct Estimate {
     /// Where it went.
     #[serde(flatten)]
     pub spent: Spent,
+    /// The same in parts that add up to it, longest first.
+    pub breakdown: Vec<Part>,
+    /// The speed-up if the calls that can be offloaded took no time; none if they are the whole run.
+    pub ceiling: Option<f64>,
     /// The predicted time.
     pub predicted_wall_s: f64,
     /// How far off that may be.
@@ -38,6 +46,11 @@ pub struct Estimate {
     pub startup_s: f64,
     /// The bytes that go to the GPU and back.
     pub bytes_moved: f64,
+    /// About how much of its memory the calls would take.
+    pub gpu_memory_bytes: f64,
+    /// The process to attach to, if one that was running already was traced.
+    #[serde(skip)]
+    pub(crate) running_pid: Option<u32>,
     /// The prediction at each level.
     pub levels: Vec<LevelEstimate>,
     /// The calls by routine and size, longest first.

@@ -4,6 +4,7 @@ use gpu_offload_common::policy::{LEAST_SPEEDUP, verdict};
 
 use crate::estimate::Estimate;
 use crate::render::units::{percent, seconds, times};
+use crate::verdict::{MinSpeedup, Verdict};
 
 /// A cause is named in the verdict if it takes this much of the run.
 const LARGE_SHARE: f64 = 0.2;
@@ -28,6 +29,7 @@ pub(crate) fn judge(
     is_rewritten: bool,
     best_gain_s: f64,
     startup_s: f64,
+    min_speedup: MinSpeedup,
 ) -> (Case, String) {
     let Estimate {
         wall_s,
@@ -42,8 +44,10 @@ pub(crate) fn judge(
 
     if verdict(wall_s, estimate.predicted_wall_s, range.high_s) {
         let faster = times(speedup);
+        let is_marginal = Verdict::of(true, speedup, min_speedup) == Verdict::Marginal;
+        let how = if is_marginal { " only marginally" } else { "" };
         let text = format!(
-            "A GPU pays: {wall} would take about {predicted} with {gpu}, {faster} as fast."
+            "A GPU pays{how}: {wall} would take about {predicted} with {gpu}, {faster} as fast."
         );
         return (Case::Pays, text);
     }

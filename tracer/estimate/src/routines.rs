@@ -181,7 +181,8 @@ fn row(members: &[(Shape, Sums)], whole: bool, (route, why): Route) -> Option<Ro
     })
 }
 
-fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
+/// Why calls of a kind stay on the CPU, as a key and in words. The policy gives a `reason` if it was asked.
+pub(crate) fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
     match reason {
         Some(reason) => (reason.key(), reason.words()),
         None if kind.reach.is_reached() => ("unknown_size", reach_words(kind.reach)),

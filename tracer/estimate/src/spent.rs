@@ -18,6 +18,9 @@ pub struct Spent {
     pub unreachable_s: f64,
     /// The part inside BLAS libraries whose call is unknown, or of unknown size.
     pub unattributed_s: f64,
+    /// The part of that which is outside all traced calls.
+    #[serde(skip)]
+    pub(crate) sampled_s: f64,
     /// The part in inner calls of an outer one that may have begun before the trace.
     #[serde(skip)]
     pub(crate) inner_s: f64,
@@ -63,13 +66,14 @@ impl Spent {
             .processes
             .iter()
             .map(|process| process.facts.unattributed_ns as f64 * 1e-9);
-        let unattributed_s = sizeless_s + sampled_s.sum::<f64>().min(workload.wall_s - calls_s);
+        let sampled_s = sampled_s.sum::<f64>().min(workload.wall_s - calls_s);
         Self {
             calls_s,
             long_calls_s,
             offloadable_s,
             unreachable_s,
-            unattributed_s,
+            unattributed_s: sizeless_s + sampled_s,
+            sampled_s,
             inner_s,
         }
     }

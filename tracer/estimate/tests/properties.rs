@@ -40,7 +40,13 @@ fn gpu() -> Gpu {
 }
 
 fn estimate(workload: &Workload) -> Estimate {
-    Estimate::new(workload, &profile(), gpu(), Level::default())
+    Estimate::new(
+        workload,
+        &profile(),
+        gpu(),
+        Level::default(),
+        Default::default(),
+    )
 }
 
 prop_compose! {
@@ -100,7 +106,7 @@ proptest! {
         level in select(Level::all().collect::<Vec<_>>()),
     ) {
         let workload = workload(processes, 100 * SECOND, &calls);
-        let mut other = Estimate::new(&workload, &profile(), gpu(), level);
+        let mut other = Estimate::new(&workload, &profile(), gpu(), level, Default::default());
         prop_assert_eq!(&other.levels, &estimate(&workload).levels);
         other.compare(&workload, &profile(), gpu());
         prop_assert_eq!(other.gpus[1].predicted_wall_s, other.predicted_wall_s);

@@ -11,6 +11,7 @@ use gpu_offload_common::Problem;
 use gpu_offload_common::machine;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile;
+use gpu_offload_estimate::MinSpeedup;
 
 use crate::host_files;
 use crate::period::{Period, parse_instant};
@@ -37,6 +38,9 @@ pub struct Scope {
     /// From 1 (only sure, large wins) to 10 (borderline calls too)
     #[arg(long, value_name = "N", default_value_t)]
     level: Level,
+    /// The speed-up below which a gain is marginal
+    #[arg(long, value_name = "TIMES", default_value_t)]
+    min_speedup: MinSpeedup,
     /// Run on the Ballista cluster of this scheduler, such as df://127.0.0.1:50050
     #[arg(long, value_name = "URL")]
     scheduler: Option<String>,
@@ -93,6 +97,7 @@ impl Engine {
                 profile,
                 source,
                 level: scope.level.get(),
+                min_speedup: scope.min_speedup,
                 skipped: Default::default(),
             }),
             opened: (

@@ -9,7 +9,7 @@ use gpu_offload_common::Problem;
 use gpu_offload_format::host_folder;
 use serde::{Deserialize, Serialize};
 
-use crate::period::Period;
+use crate::period::{Period, concerns};
 use crate::store::names::{date, partition};
 use crate::store::{Fetched, Store, interrupted};
 use crate::trace;
@@ -34,7 +34,7 @@ pub async fn sort(
     let mut loose = Vec::new();
     for name in names {
         match (partition(&name, "host"), date(&name)) {
-            (_, Some(date)) if !period.concerns(date) => {}
+            (_, Some(date)) if !concerns(period, date) => {}
             (Some(host), Some(date)) => add(host_folder(host), date, name),
             _ => loose.push(name),
         }

@@ -16,6 +16,7 @@ use gpu_offload_common::Problem;
 use gpu_offload_common::command::{Identity, Key};
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::{self, Output, Published};
+use gpu_offload_estimate::MinSpeedup;
 use tempfile::NamedTempFile;
 
 use crate::{estimate, output, sibling};
@@ -31,6 +32,9 @@ pub struct Options {
     /// Give it for this level, from 1 (only sure, large wins) to 10 (borderline calls too)
     #[arg(long, value_name = "N", default_value_t)]
     level: Level,
+    /// The speed-up below which a gain is marginal
+    #[arg(long, value_name = "TIMES", default_value_t)]
+    min_speedup: MinSpeedup,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -73,6 +77,7 @@ pub fn start(options: &Options) -> Result<Infallible, Problem> {
     then.push(joined("--output=", &options.output));
     then.extend(options.gpu.iter().map(|name| joined("--gpu=", name)));
     then.push(joined("--level=", options.level.to_string()));
+    then.push(joined("--min-speedup=", options.min_speedup.to_string()));
     then.push("--".into());
     then.extend(options.command.iter().cloned());
 
@@ -119,6 +124,7 @@ pub fn finish(
         traces: vec![path.clone()],
         gpu: options.gpu.clone(),
         level: options.level,
+        min_speedup: options.min_speedup,
         ..Default::default()
     })?;
     warning.map_or(Ok(()), say)?;

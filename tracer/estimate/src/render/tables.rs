@@ -1,10 +1,11 @@
 //! The tables and sentences that the terminal and the page share.
 
+use gpu_offload_common::policy::Level;
 use gpu_offload_common::{Precision, Routine};
 
 use super::table::Table;
 use super::units::{bytes, count, flops, percent, seconds, times};
-use crate::{BreakEven, Estimate, Range, Row};
+use crate::{BreakEven, Estimate, LevelEstimate, Range, Row};
 
 /// What stands between the verdict and the tables.
 pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
@@ -17,13 +18,19 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
         "Calls of 1 ms or more take {} of the run ({long} of {wall}).",
         percent(share)
     )];
-    if estimate.share(estimate.spent.long_calls_s + estimate.spent.unattributed_s) < 1.0 / 3.0 {
+    let in_blas_s = estimate.spent.long_calls_s + estimate.spent.unattributed_s;
+    if !estimate.pays && estimate.share(in_blas_s) < 1.0 / 3.0 {
         lines[0] += " That is under a third: no offloading will help much.";
+    } else if let Some(ceiling) = estimate.ceiling.filter(|_| estimate.conclusive) {
+        lines[0] += &format!(
+            " If those that a GPU can take cost nothing, it would be {} as fast.",
+            times(ceiling)
+        );
     }
     let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();
     if gpu_s > 0.0 {
         lines.push(format!(
-            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up and exit. \
+            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up. \
              The slow end leaves out how the program's own time varies from run to run.",
             estimate.level,
             seconds(estimate.predicted_wall_s),
@@ -45,6 +52,63 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
         estimate.gpu.origin()
     ));
     lines
+}
+
+/// What to type next, if offloading pays.
+pub(super) fn next_step(estimate: &Estimate) -> Option<String> {
+    let level = match estimate.level == Level::default().get() {
+        true => String::new(),
+        false => format!(" --level {}", estimate.level),
+    };
+    let command = match estimate.running_pid {
+        Some(pid) => format!(
+            "`sudo gpu-offload attach{level} {pid}`, or next time `gpu-offload run{level} COMMAND`"
+        ),
+        None => format!("`gpu-offload run{level} COMMAND`"),
+    };
+    let gibibytes = (estimate.gpu_memory_bytes / f64::from(1 << 30)).round();
+    (estimate.pays)
+        .then(|| format!("Next: {command}, on a GPU with about {gibibytes} GiB of memory or more."))
+}
+
+/// Where the time went. Parts of under a hundredth share a row.
+pub(super) fn breakdown(estimate: &Estimate) -> Table {
+    let row =
+        |name: String, part_s: f64| vec![seconds(part_s), percent(estimate.share(part_s)), name];
+    let notable = estimate
+        .breakdown
+        .iter()
+        .take_while(|it| estimate.share(it.seconds) >= 0.01)
+        .count();
+    let (shown, rest) = estimate.breakdown.split_at(notable);
+    let mut rows = Vec::from_iter(shown.iter().map(|it| row(it.name.clone(), it.seconds)));
+    rows.extend(match rest {
+        [] => None,
+        [one] => Some(row(one.name.clone(), one.seconds)),
+        _ => Some(row(
+            format!("{} smaller parts", rest.len()),
+            rest.iter().map(|it| it.seconds).sum(),
+        )),
+    });
+    Table {
+        headings: &["time", "share", "went to"],
+        left: &[2],
+        rows,
+    }
+}
+
+/// The levels, with neighbours that give the same answer together, and a name for each group.
+pub(super) fn level_groups(
+    estimate: &Estimate,
+) -> impl Iterator<Item = (String, &[LevelEstimate])> {
+    let shown = |it: &LevelEstimate| (seconds(it.predicted_wall_s), times(it.speedup));
+    estimate
+        .levels
+        .chunk_by(move |a, b| shown(a) == shown(b))
+        .map(|group| match group {
+            [first, .., last] => (format!("{}-{}", first.level, last.level), group),
+            _ => (group[0].level.to_string(), group),
+        })
 }
 
 fn job(name: &str, vectors: bool) -> String {
@@ -70,8 +134,9 @@ pub(super) fn size(row: &Row) -> String {
     }
 }
 
-/// The `limit` longest rows, and one for all the rest.
+/// The longest rows, up to `limit` and down to a thousandth of the first, and one for all the rest.
 pub(super) fn routines(rows: &[Row], limit: usize) -> Table {
+    let limit = limit.min(rows.partition_point(|it| 1000.0 * it.cpu_s >= rows[0].cpu_s));
     let (shown, rest) = rows.split_at(if rows.len() > limit + 1 {
         limit
     } else {
@@ -124,18 +189,15 @@ pub(super) fn routines(rows: &[Row], limit: usize) -> Table {
 }
 
 pub(super) fn levels(estimate: &Estimate) -> Table {
-    let rows = estimate.levels.iter().map(|level| {
+    let rows = level_groups(estimate).map(|(name, group)| {
+        let own = group.iter().find(|it| it.level == estimate.level);
+        let level = own.unwrap_or(&group[0]);
         vec![
-            level.level.to_string(),
+            name,
             seconds(level.predicted_wall_s),
             seconds(level.saved_s),
             times(level.speedup),
-            if level.level == estimate.level {
-                "<- this verdict"
-            } else {
-                ""
-            }
-            .to_owned(),
+            if own.is_some() { "<- this verdict" } else { "" }.to_owned(),
         ]
     });
     Table {

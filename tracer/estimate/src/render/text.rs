@@ -6,19 +6,23 @@ use super::tables;
 use crate::{BreakEven, Estimate};
 
 const WIDTH: usize = 100;
-const ROWS: usize = 12;
+const ROWS: usize = 8;
 
 /// The estimate as plain text, verdict first.
 pub fn text(estimate: &Estimate) -> String {
     let findings = tables::findings(estimate)
         .into_iter()
         .map(|line| wrapped(&line, "", ""));
-    let mut blocks = vec![
-        Problem::printable(&estimate.reason) + "\n",
-        findings.collect(),
-    ];
+    let mut blocks = vec![Problem::printable(&estimate.reason) + "\n"];
+    if !estimate.breakdown.is_empty() {
+        blocks.push(tables::breakdown(estimate).text());
+    }
     if !estimate.routines.is_empty() {
         blocks.push(tables::routines(&estimate.routines, ROWS).text());
+    }
+    blocks.extend(tables::next_step(estimate).map(|line| wrapped(&line, "", "")));
+    blocks.push(findings.collect());
+    if !estimate.routines.is_empty() {
         blocks.push(tables::levels(estimate).text());
     }
     if estimate.gpus.len() > 1 {

@@ -8,6 +8,7 @@ use gpu_offload_format::{self as format, Cut, Duplicates, Reader, Source, Summar
 use rustc_hash::FxHashMap;
 
 use super::kinds::Kinds;
+use super::selection::Selection;
 use super::{BLOCK, Call, Cover, Kind, Process, Product, Thread, Total, Trace, Workload, threads};
 
 /// Gathers traces: for each its summary, then its rows in any order.
@@ -28,20 +29,28 @@ pub struct Builder {
 }
 
 impl Workload {
-    /// Reads trace files, and the `.parquet` files in and below folders.
-    pub fn read(paths: &[PathBuf]) -> Result<Self, Problem> {
+    /// Reads trace files, and the `.parquet` files in and below folders, as far as `selection` chooses them.
+    pub fn read(paths: &[PathBuf], selection: &Selection) -> Result<Self, Problem> {
         let mut builder = Builder::default();
         let (files, mut duplicates) = (trace_files(paths)?, Duplicates::default());
+        let mut passed_over = Vec::new();
         for path in &files {
             let mut reader = Reader::open(path)?;
-            builder.begin(reader.summary().clone());
+            let mut summary = reader.summary().clone();
+            let chosen = (!selection.is_everything()).then(|| selection.apply(&mut summary));
+            if let Some(None) = chosen {
+                passed_over.push(summary);
+                continue;
+            }
+            builder.begin(summary);
             duplicates.begin(reader.summary());
             let mut repeated_rows = 0;
             let unknown_rows = reader.for_each(|call| {
-                if files.len() == 1 || duplicates.is_new(call) {
-                    builder.push(call);
-                } else {
-                    repeated_rows += 1;
+                let is_new = files.len() == 1 || duplicates.is_new(call);
+                match &chosen {
+                    _ if !is_new => repeated_rows += 1,
+                    Some(Some(chosen)) => chosen.row(call).iter().for_each(|it| builder.push(it)),
+                    _ => builder.push(call),
                 }
             })?;
             let Workload { traces, .. } = &mut builder.workload;
@@ -54,6 +63,9 @@ impl Workload {
             builder.workload.repeated_rows += repeated_rows;
         }
         drop(duplicates);
+        if passed_over.len() == files.len() {
+            return Err(selection.emptiness(&passed_over));
+        }
         Ok(builder.finish())
     }
 }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod kinds;
+mod selection;
 mod threads;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use gpu_offload_common::policy::LEAST_OPS;
 use gpu_offload_format::{Cut, Reach, Source, Summary};
 
 pub use builder::Builder;
+pub use selection::Selection;
 
 /// Calls that take at least this long are large enough for a GPU to matter.
 pub(crate) const LONG_S: f64 = 1e-3;
@@ -203,6 +205,14 @@ impl Workload {
                 || summary.command_unfinished
                 || !summary.complete
         })
+    }
+
+    /// The process that a lone trace was attached to, if that was still running at its end.
+    pub(crate) fn running_pid(&self) -> Option<u32> {
+        let mut roots = self.processes.iter().filter(|it| it.parent.is_none());
+        let (root, is_alone) = (roots.next()?, roots.next().is_none());
+        let is_attached = matches!(&self.traces[..], [it] if it.summary.source == Source::Attach);
+        (is_alone && is_attached && !root.facts.saw_exit).then_some(root.facts.pid)
     }
 
     /// Whether another tool has rewritten a trace, and so may have dropped calls.

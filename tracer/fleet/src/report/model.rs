@@ -59,6 +59,8 @@ pub struct Row {
     pub peak_gpus: u64,
     /// For the program among them that would save most.
     pub command: Option<String>,
+    /// The paying processes that gain less than `--min-speedup`.
+    pub marginal_processes: u64,
 }
 
 #[derive(Serialize)]
@@ -78,6 +80,7 @@ impl Row {
             key,
             processes: sums.processes,
             paying_processes: sums.holds.len() as u64,
+            marginal_processes: sums.of("marginal").round() as u64,
             calls: sums.of("calls").round() as u64,
             wall_s: sums.of("wall_s"),
             calls_s: sums.of("calls_s"),

@@ -13,7 +13,8 @@ use super::demand::Hold;
 
 /// The columns of `processes` that are added up. As decimals they have the same sums in any order,
 /// so a cluster gives the very same report.
-const SUMMED: [&str; 9] = [
+const SUMMED: [&str; 10] = [
+    "marginal",
     "calls",
     "wall_s",
     "calls_s",
@@ -68,7 +69,8 @@ pub fn query(by: By) -> String {
             case when pays then predicted_stop end as held_until,
             count(*) as members, min(start) as earliest, max(stop) as latest,
             max(slow_flops) as slow_flops, {}
-        from findings group by 1, 2, 3, 4, 5, 6, 7, 8, 9",
+        from (select *, case when verdict = 'marginal' then 1 else 0 end as marginal from findings)
+        group by 1, 2, 3, 4, 5, 6, 7, 8, 9",
         sums.join(", ")
     )
 }

@@ -24,9 +24,12 @@ pub fn headline(report: &Report) -> String {
         let weekly = total
             .weekly_saving_s
             .map(|s| format!(" ({} a week)", seconds(s)));
+        let marginal = (total.marginal_processes > 0)
+            .then(|| format!(" ({} only marginally)", count(total.marginal_processes)));
         format!(
-            "{} of {processes} would gain from {gpu}, and save {}{} with up to {} at once.",
+            "{} of {processes} would gain from {gpu}{}, and save {}{} with up to {} at once.",
             count(total.paying_processes),
+            marginal.unwrap_or_default(),
             seconds(total.saving_s),
             weekly.unwrap_or_default(),
             counted(total.peak_gpus, "GPU", "GPUs"),

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
-use gpu_offload_estimate::Appraiser;
+use gpu_offload_estimate::{Appraiser, MinSpeedup};
 use serde::{Deserialize, Serialize};
 
 use crate::host_files::HostFiles;
@@ -37,6 +37,7 @@ pub struct Question {
     #[serde(with = "SourceFields")]
     pub source: Source,
     pub level: u8,
+    pub min_speedup: MinSpeedup,
     /// What was wrong with the files that this process has skipped.
     #[serde(skip)]
     pub skipped: Mutex<BTreeSet<String>>,
@@ -53,7 +54,7 @@ enum SourceFields {
 impl Question {
     fn appraiser(&self) -> Appraiser {
         let level = Level::new(self.level).unwrap_or_default();
-        Appraiser::new(&self.profile, &self.source, level)
+        Appraiser::new(&self.profile, &self.source, level, self.min_speedup)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use chrono::NaiveDate;
 
-use crate::period::Period;
+use crate::period::{Period, concerns};
 
 /// The value of a folder such as `host=node7` in a file's name.
 pub fn partition<'a>(name: &'a str, key: &str) -> Option<&'a str> {
@@ -16,7 +16,7 @@ pub fn date(name: &str) -> Option<NaiveDate> {
 
 /// Whether a folder, whose name ends in a slash, need not even be listed.
 pub fn lies_outside(folder: &str, period: Period) -> bool {
-    date(folder).is_some_and(|date| !period.concerns(date))
+    date(folder).is_some_and(|date| !concerns(period, date))
 }
 
 /// The agent gives a dot to what is not finished.

@@ -55,6 +55,7 @@ impl Row for ProcessRow {
             ("offloadable_s", Float(|r| r.appraisal.spent.offloadable_s)),
             ("unreachable_s", Float(|r| r.appraisal.spent.unreachable_s)),
             ("unattributed_s", Float(|r| r.appraisal.spent.unattributed_s)),
+            ("verdict", Text(|r| r.appraisal.verdict.key())),
             ("pays", Bool(|r| r.appraisal.pays)),
             ("predicted_wall_s", Float(|r| r.appraisal.predicted_wall_s)),
             ("predicted_stop", Time(Self::predicted_stop_ns)),

@@ -2,6 +2,7 @@
 
 use super::svg::Svg;
 use crate::Estimate;
+use crate::render::tables::level_groups;
 use crate::render::tables::size;
 use crate::render::units::seconds;
 
@@ -41,6 +42,36 @@ pub(super) fn routines(estimate: &Estimate) -> String {
     )
 }
 
+/// The whole run as it was traced and as it is predicted. The part that does not move is the same in both.
+pub(super) fn whole_run(estimate: &Estimate) -> String {
+    const MARGIN: f64 = 100.0;
+    let moved = estimate.breakdown.iter().filter(|it| it.kind == "gpu");
+    let staying_s = estimate.wall_s - moved.map(|it| it.seconds).sum::<f64>();
+    let longest_s = estimate.wall_s.max(estimate.predicted_wall_s).max(1e-9);
+    let length = |part_s: f64| (WIDTH - 2.0 * MARGIN) * part_s / longest_s;
+    let mut svg = Svg::default();
+    let runs = [
+        ("traced", estimate.wall_s, "cpu", 4.0),
+        ("with a GPU", estimate.predicted_wall_s, "gpu", 34.0),
+    ];
+    for (name, wall_s, class, y) in runs {
+        let same_s = staying_s.clamp(0.0, wall_s);
+        svg.text("end", (MARGIN - 8.0, y + 12.0), name);
+        svg.rect("rest", (MARGIN, y), (length(same_s), 24.0));
+        svg.rect(
+            class,
+            (MARGIN + length(same_s), y),
+            (length(wall_s - same_s), 24.0),
+        );
+        svg.text(
+            "start",
+            (MARGIN + length(wall_s) + 8.0, y + 12.0),
+            &seconds(wall_s),
+        );
+    }
+    svg.finish((WIDTH, 62.0), "The whole run, as traced and with a GPU")
+}
+
 /// The time saved at each level. A loss hangs below the axis.
 pub(super) fn levels(estimate: &Estimate) -> String {
     const TOP: f64 = 22.0;
@@ -51,14 +82,13 @@ pub(super) fn levels(estimate: &Estimate) -> String {
         savings.fold(1e-9, f64::max),
     );
     let y = |saved_s: f64| TOP + HEIGHT * (most_s - saved_s) / (most_s - least_s);
-    let step = WIDTH / estimate.levels.len() as f64;
+    let groups = Vec::from_iter(level_groups(estimate));
+    let step = WIDTH / groups.len() as f64;
     let mut svg = Svg::default();
     svg.line("", (0.0, y(0.0)), (WIDTH, y(0.0)));
-    for level in &estimate.levels {
-        let (middle, top) = (
-            (f64::from(level.level) - 0.5) * step,
-            y(level.saved_s.max(0.0)),
-        );
+    for (place, (name, group)) in groups.iter().enumerate() {
+        let level = &group[0];
+        let (middle, top) = ((place as f64 + 0.5) * step, y(level.saved_s.max(0.0)));
         let class = if level.saved_s < 0.0 { "cpu" } else { "gpu" };
         svg.rect(
             class,
@@ -69,7 +99,7 @@ pub(super) fn levels(estimate: &Estimate) -> String {
         svg.text(
             "middle",
             (middle, TOP + HEIGHT + 14.0),
-            &format!("level {}", level.level),
+            &format!("level {name}"),
         );
     }
     svg.finish((WIDTH, TOP + HEIGHT + 26.0), "Time saved at each level")

@@ -17,7 +17,10 @@ const LEGEND: &str = r#"<b class="gpu">■ GPU</b> <b class="cpu">■ CPU</b>"#;
 
 /// The page for an `estimate` that was made from `workload` and `profile`.
 pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> String {
-    let mut body = tagged("p", &tables::findings(estimate));
+    let lines = tables::next_step(estimate)
+        .into_iter()
+        .chain(tables::findings(estimate));
+    let mut body = tagged("p", &Vec::from_iter(lines));
     let mut section = |id: &str, title: &str, aside: &str, content: String| {
         if !content.is_empty() {
             body += &format!(
@@ -34,7 +37,16 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
     };
     let wide = |content: String| format!(r#"<div class="wide">{content}</div>"#);
 
+    section("notes", "Caveats", "", list(&estimate.notes));
     section("advice", "Advice", "", list(&estimate.advice));
+    section(
+        "breakdown",
+        "Where the time goes",
+        &format!(
+            "The calls that would move, on each side: {LEGEND}. Grey is all that stays as it is."
+        ),
+        wide(bars::whole_run(estimate) + &table(&tables::breakdown(estimate))),
+    );
     if estimate.gpus.len() > 1 {
         section(
             "gpus",
@@ -78,7 +90,6 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
             wide(bars::levels(estimate) + &table(&tables::levels(estimate))),
         );
     }
-    section("notes", "Notes", "", list(&estimate.notes));
 
     let mut programs: Vec<_> = workload
         .processes
