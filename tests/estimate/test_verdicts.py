@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from estimate.synthetic import EPOCH_S, add_footer, call, estimate, process, write_profile, write_trace
+from estimate.synthetic import (
+    EPOCH_S,
+    add_footer,
+    call,
+    estimate,
+    process,
+    write_profile,
+    write_trace,
+)
 from support import assert_problem, binary, run
 
 T4 = {"fp32_tflops": 8.1, "fp64_tflops": 0.25, "memory_gb": 16, "memory_gb_per_s": 320, "pcie": 3}
@@ -50,7 +58,14 @@ def test_the_breakdown_names_each_part():
     trace = write_trace(rows, wall=20, process_cpu_ns=15 * 10**9, process_unattributed_ns=4 * 10**9)
     result = estimate(trace)
     parts = [(it["kind"], round(it["seconds"], 6)) for it in result["breakdown"]]
-    assert parts == [("gpu", 6), ("waiting", 5), ("other_blas", 4), ("cpu", 2.5), ("own", 1.5), ("cpu", 1)]
+    assert parts == [
+        ("gpu", 6),
+        ("waiting", 5),
+        ("other_blas", 4),
+        ("cpu", 2.5),
+        ("own", 1.5),
+        ("cpu", 1),
+    ]
     assert "too small" in result["breakdown"][-1]["name"]
     assert result["ceiling"] == approx(20 / 14)
 
@@ -69,7 +84,9 @@ def test_it_adds_up_whatever_overlaps(seed):
         )
         for _ in range(rng.randrange(1, 30))
     ]
-    totals = {name: rng.randrange(12 * 10**9) for name in ("process_cpu_ns", "process_unattributed_ns")}
+    totals = {
+        name: rng.randrange(12 * 10**9) for name in ("process_cpu_ns", "process_unattributed_ns")
+    }
     breakdown = estimate(write_trace(rows, wall=10, **totals))["breakdown"]
     assert sum(it["seconds"] for it in breakdown) == approx(10)
     assert all(it["seconds"] > 0 for it in breakdown)
@@ -92,7 +109,9 @@ def test_levels_that_agree_are_one_row():
 @pytest.fixture
 def two_jobs():
     first, second = process(1, 0, 40, job="7"), process(2, 60, 20, job="8")
-    return write_trace([call(5, 10, **first), call(25, 10, **first), call(62, 16, **second)], wall=100)
+    return write_trace(
+        [call(5, 10, **first), call(25, 10, **first), call(62, 16, **second)], wall=100
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +131,9 @@ def test_a_part_of_the_traces(two_jobs, options, wall_s, calls_s):
 
 def test_a_part_that_is_empty_names_what_there_is(two_jobs):
     assert_problem(text(two_jobs, "--job", "9", check=False), "no job 9", "7, 8")
-    assert_problem(text(two_jobs, "--since", at(200), check=False), "nothing was traced", at(0)[:19])
+    assert_problem(
+        text(two_jobs, "--since", at(200), check=False), "nothing was traced", at(0)[:19]
+    )
 
 
 def test_a_parts_verdict_is_not_stored(home):

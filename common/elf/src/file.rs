@@ -2,7 +2,6 @@
 //!
 //! The file is read in pieces and never mapped: its owner could truncate it meanwhile.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -250,7 +249,7 @@ impl<'a> Elf<'a> {
                     let rest = &rest[..rest.len().min(MAX_NAME)];
                     each(
                         symbol,
-                        CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes),
+                        &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())],
                     );
                 }
             })?;

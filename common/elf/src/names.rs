@@ -1,6 +1,6 @@
 //! What the names of files and symbols say about them.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use gpu_offload_routines::Routine;
 use gpu_offload_routines::symbol::Symbol;
@@ -41,9 +41,14 @@ pub fn file_name(path: &str) -> &str {
 /// The routine that a symbol names. MKL's aliases are left out: they add no address.
 pub fn routine(name: &[u8]) -> Option<Symbol> {
     // Libraries have tens of thousands of symbols, nearly all of which this turns away at once.
-    static STEMS: LazyLock<Vec<&[u8]>> = LazyLock::new(|| {
+    let number = |stem: &[u8]| {
+        stem.iter()
+            .fold(0_u64, |sum, &it| sum.rotate_left(8) ^ u64::from(it))
+    };
+    static STEMS: OnceLock<Vec<u64>> = OnceLock::new();
+    let stems = STEMS.get_or_init(|| {
         let stems = Routine::all().flat_map(|it| [it.stem()].into_iter().chain(it.synonym()));
-        let mut stems = Vec::from_iter(stems.map(str::as_bytes));
+        let mut stems = Vec::from_iter(stems.map(|it| number(it.as_bytes())));
         stems.sort_unstable();
         stems.dedup();
         stems
@@ -51,7 +56,7 @@ pub fn routine(name: &[u8]) -> Option<Symbol> {
     let [b's' | b'd' | b'c' | b'z', stem @ ..] = undecorated(name)? else {
         return None;
     };
-    STEMS.binary_search(&stem).ok()?;
+    stems.binary_search(&number(stem)).ok()?;
     Symbol::parse(str::from_utf8(name).ok()?).filter(|symbol| !symbol.spelling.is_alias())
 }
 

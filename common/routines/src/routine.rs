@@ -108,8 +108,8 @@ impl Routine {
             .find(|p| name.starts_with(p.letter()))?;
         let routines = Family::ALL.iter().map(|&family| Self { family, precision });
         routines
-            .filter(|routine| routine.family.row().precisions.contains(&precision))
-            .find(|routine| routine.stem() == &name[1..])
+            .filter(|routine| routine.stem() == &name[1..])
+            .find(|routine| routine.family.row().precisions.contains(&precision))
     }
 
     /// The name without its precision letter.
