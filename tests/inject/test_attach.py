@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -176,6 +177,37 @@ def test_descendants_are_routed_whether_they_began_before_or_after(fake_cuda, ch
     tell(shell, "paused")
     assert status(shell.pid)["report"]["calls_gpu"] == 4
     ends_well(shell)
+
+
+def test_attaching_again_reaches_a_shell_from_an_earlier_time_and_a_missed_child(
+    fake_cuda, children
+):
+    script = f"echo ready; read; bash -c 'echo inner; read; {products()} 30 pause 30; true'; true"
+    shell = ready(children, "bash", "-c", script, env=fake_cuda)
+    tool("attach", shell.pid, "--force")
+    tell(shell, "inner")
+    tool("detach", shell.pid)
+    tool("attach", shell.pid, "--force")
+    tool("detach", Path(f"/proc/{shell.pid}/task/{shell.pid}/children").read_text().strip())
+    assert "already" in tool("attach", shell.pid, "--force").stderr
+    tell(shell, "paused")
+    assert detach(shell.pid).on_gpu("dgemm") == 1
+    ends_well(shell)
+
+
+@pytest.mark.parametrize("way", ["handler", "walk", "small stack"])
+def test_awkward_moments(fake_cuda, children, way):
+    program = compile_program(PROGRAMS / "moments.c", "-pthread", "-ldl")
+    process = ready(children, program, way, env=fake_cuda)
+    attach = children.start(binary("gpu-offload"), "attach", process.pid, "--force")
+    if way != "small stack":
+        # It is kept waiting for as long as the moment lasts, however long it is given.
+        with pytest.raises(subprocess.TimeoutExpired):
+            attach.wait(4)
+        tell(process, "over")
+    assert attach.wait(60) == 0
+    tell(process, "done")
+    ends_well(process)
 
 
 def test_a_process_whose_main_thread_has_ended(fake_cuda, children):

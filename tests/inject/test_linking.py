@@ -114,6 +114,18 @@ def test_weak_references_and_variables_are_as_without_the_shim(fake_cuda):
     assert inject("--force", build("main", source, table), env=fake_cuda).status == 0
 
 
+@pytest.mark.parametrize("flags", [(), ("-rdynamic",), ("-static",)])
+def test_a_function_of_the_programs_own_may_have_a_routines_name(fake_cuda, flags):
+    source = """__attribute__((noipa)) void dgemm_(int n, int m) { printf("%d", n + m), puts(""); }
+        int main(void) { dgemm_(1, 2); }"""
+    assert inject("--force", build("own", source, *flags), env=fake_cuda).stdout == "3\n"
+
+
+def test_a_program_that_takes_the_announcements_is_said_to():
+    outcome = inject("--force", build("profiled", "int main(void) {}", "-pg", "-rdynamic"))
+    assert "-pg" in outcome.report["reason"]
+
+
 def test_a_plug_in_gets_the_library_that_it_names():
     middle, chosen = caller(1), str(stand_in("-DMARK=2"))
     plug_in = build(

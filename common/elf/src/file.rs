@@ -111,6 +111,13 @@ impl<'a> Elf<'a> {
         }))
     }
 
+    /// Whether it is a program that names its loader.
+    pub fn is_program(&self) -> bool {
+        self.segments
+            .iter()
+            .any(|it| it.p_type.get(LE) == elf::PT_INTERP)
+    }
+
     /// Its program headers, as they are stored.
     pub fn program_headers(&self) -> &[u8] {
         object::pod::bytes_of_slice(&self.segments)

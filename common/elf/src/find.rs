@@ -31,6 +31,8 @@ pub struct Found {
 pub struct Contents {
     /// By address, each once.
     pub routines: Vec<Found>,
+    /// Whether they may be functions of the file's own, with the names of routines but other arguments.
+    pub are_doubtful: bool,
     /// How many more it has, whose code cannot be told from other code.
     pub obscure: u64,
     /// Its `idamax`, `dcopy` and `zcopy`, under each of their Fortran names.
@@ -41,14 +43,14 @@ impl Contents {
     /// Reads the file that is known as `path`.
     pub fn read(elf: &Elf, path: &str) -> io::Result<Self> {
         let (kind, mut contents) = (Kind::of(path), Self::default());
-        let (mut named, mut is_r) = (Vec::new(), false);
+        let (mut named, mut is_r, mut is_provider) = (Vec::new(), false, kind == Kind::Blas);
         // A library that exports its routines has no others.
-        for table in [SHT_DYNSYM, SHT_SYMTAB]
+        for which in [SHT_DYNSYM, SHT_SYMTAB]
             .into_iter()
             .filter(|_| kind != Kind::Forwarder)
         {
             let Some(table) = elf
-                .section(table)
+                .section(which)
                 .filter(|_| kind != Kind::Blas || named.is_empty())
             else {
                 continue;
@@ -69,6 +71,7 @@ impl Contents {
                         .push((String::from_utf8_lossy(name).into(), code));
                 }
             })?;
+            is_provider |= which == SHT_DYNSYM && !named.is_empty() && !elf.is_program();
         }
         named.retain(|it| is_r || it.name.routine.family.row().source != Source::R);
 
@@ -94,6 +97,7 @@ impl Contents {
             .take(MAX_FUNCTIONS)
             .collect();
         contents.obscure += shared.len() as u64;
+        contents.are_doubtful = !is_provider && !contents.routines.is_empty() && !has_a_blas(elf)?;
         Ok(contents)
     }
 
@@ -131,4 +135,23 @@ impl Contents {
             .count() as u64;
         Ok(plain)
     }
+}
+
+/// Whether a file has, or uses, what a real BLAS brings along.
+fn has_a_blas(elf: &Elf) -> io::Result<bool> {
+    let mut is_found = false;
+    let mut note = |name: &[u8]| {
+        is_found |= matches!(
+            names::undecorated(name),
+            Some(b"xerbla" | b"lsame" | b"idamax")
+        ) || name.starts_with(b"mkl_serv_");
+    };
+    elf.imports(&mut note)?;
+    for table in [SHT_DYNSYM, SHT_SYMTAB]
+        .into_iter()
+        .filter_map(|it| elf.section(it))
+    {
+        elf.named_functions(table, |_, name| note(name))?;
+    }
+    Ok(is_found)
 }

@@ -30,9 +30,12 @@ impl Program {
     pub fn read(path: &Path) -> Option<Self> {
         let (file, path) = (File::open(path).ok()?, path.canonicalize().ok()?);
         let elf = Elf::open(&file).ok()??;
-        let routines = Contents::read(&elf, &path.to_string_lossy()).ok()?.routines;
+        let contents = Contents::read(&elf, &path.to_string_lossy()).ok()?;
         // A batch's lists of members would have to be followed in the program's memory.
-        let routines = routines.iter().filter(|it| !it.name.routine.is_batch());
+        let routines = contents
+            .routines
+            .iter()
+            .filter(|it| !contents.are_doubtful && !it.name.routine.is_batch());
         let functions = Vec::from_iter(routines.filter_map(|it| {
             Some(Function {
                 symbol: it.name,

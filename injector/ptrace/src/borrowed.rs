@@ -12,12 +12,10 @@ use libc::user_regs_struct as Registers;
 use crate::image::{Memory, Module};
 use crate::process::blocked_in;
 use crate::safe_point::{Inspector, is_waiting, will_restart};
-use crate::signal_frame;
+use crate::signal_frame::{self, SIGRETURN};
 use crate::stop::Stopped;
 use crate::thread::{Event, Thread};
 
-/// `mov rax, 15; syscall`
-const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 0x400;
 /// Blocking these would cost the program its handlers, if one came.
@@ -149,7 +147,7 @@ impl Borrowed {
             Some(_) => Thread::resume,
             None => Thread::resume_until_system_call,
         };
-        let (began, mut locked_since) = (Instant::now(), None);
+        let (began, mut stops) = (Instant::now(), 0);
         resume(&self.thread, 0)?;
         let outcome = loop {
             if began.elapsed() > OTHERS_WAIT {
@@ -176,22 +174,26 @@ impl Borrowed {
                         self.thread.interrupt()?;
                         return self.thread.resume(0).map(Ok);
                     }
-                    locked_since = None;
+                    stops += 1;
                     resume(&self.thread, 0)?;
                 }
                 None if done.is_some_and(|at| self.memory.word(at).is_ok_and(|it| it != 0)) => {
                     break Ok(());
                 }
-                None if began.elapsed() > PATIENCE => return Err(ErrorKind::TimedOut.into()),
-                None if blocked_in(self.tid()).is_none_or(|it| it.0 != libc::SYS_futex) => {
-                    locked_since = None
+                // A call whose first system call waits for a lock has taken none yet, so it can be dropped.
+                None if done.is_none()
+                    && stops == 1
+                    && began.elapsed() > LOCK_WAIT
+                    && blocked_in(self.tid()).is_some_and(|it| it.0 == libc::SYS_futex) =>
+                {
+                    break Err(io::Error::other("the lock of its loader was not given up"));
                 }
-                None if locked_since.get_or_insert_with(Instant::now).elapsed() < LOCK_WAIT => {}
-                None => {
-                    break Err(io::Error::other(
-                        "a lock of its loader or allocator was not given up",
+                None if began.elapsed() > PATIENCE => {
+                    return Err(io::Error::other(
+                        "a thread is held up in loading the shim, and will go on once that ends",
                     ));
                 }
+                None => {}
             }
         };
         self.thread.interrupt()?;

@@ -12,6 +12,7 @@ use libc::user_regs_struct as Registers;
 use procfs::process::MMapPath;
 
 use crate::image::{Image, Module};
+use crate::signal_frame::SIGRETURN;
 
 /// The files of glibc, by how their names begin.
 const GLIBC: [&str; 8] = [
@@ -76,6 +77,14 @@ impl Inspector {
         let mut read = |address| image.memory.word(address).map_err(drop);
         while frames.len() < MOST_FRAMES {
             frames.push(self.owner(image, frame.address_for_lookup()));
+            // What a signal has interrupted cannot be unwound. This frame is libc's, and is not the last.
+            if image
+                .memory
+                .array(frame.address())
+                .is_ok_and(|it| it == SIGRETURN)
+            {
+                break;
+            }
             let caller = self
                 .unwinder
                 .unwind_frame(frame, &mut state, &mut cache, &mut read);

@@ -4,6 +4,8 @@ use std::arch::x86_64::__cpuid_count;
 
 use libc::user_regs_struct as Registers;
 
+/// What a handler returns to: `mov rax, 15; syscall`.
+pub const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 /// The room for all but the vector registers, which follow.
 const HEAD_BYTES: usize = 504;
 /// `UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS`

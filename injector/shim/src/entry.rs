@@ -44,7 +44,10 @@ impl Entry {
     pub fn new(callee: Callee, code: Symbol) -> Self {
         Self {
             site: Site {
-                enter: enter as *const () as usize,
+                enter: match callee {
+                    Callee::Exec => enter_exec as *const () as usize,
+                    _ => enter as *const () as usize,
+                },
                 leave: leave as *const () as usize,
                 resume: 0,
             },
@@ -91,15 +94,9 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
     let outcome = match &entry.callee {
         // SAFETY: the entry is of this call's function.
         Callee::Copy(copy) => host::catch_panic(|| unsafe { copy.run(&arguments) }),
-        Callee::Exec => {
-            if switch::is_on() {
-                // SAFETY: as above.
-                unsafe { exec::execute(integers) };
-            }
-            None
-        }
+        Callee::Exec => None,
         Callee::Routine(known) => {
-            // SAFETY: as above.
+            // SAFETY: the entry is of this call's function.
             let call = unsafe { known.call(resume, &arguments, frame.rounds_to_nearest()) };
             if call.is_small() {
                 return Action::Jump;
@@ -124,6 +121,19 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
         Outcome::Pending => Action::Wrap,
         Outcome::Made => Action::Return,
     }
+}
+
+/// The same for `execve`. It is apart, since it may run on a stack that is too small for routing.
+///
+/// # Safety
+/// As for [`enter`].
+unsafe extern "C" fn enter_exec(frame: &mut Frame, _: *const usize, entry: &Entry) -> Action {
+    if switch::is_on() {
+        // SAFETY: the caller's promise.
+        unsafe { exec::execute(frame.integers) };
+    }
+    frame.target.write(entry.site.resume);
+    Action::Jump
 }
 
 /// # Safety

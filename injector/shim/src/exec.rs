@@ -9,9 +9,6 @@ use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use gpu_offload_protocol::ShimConfig;
 
-/// These bound what is taken of the stack, of which `posix_spawn` gives little.
-const MOST_VARIABLES: usize = 1024;
-const MOST_PRELOAD_BYTES: usize = 4096;
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
 /// `LD_PRELOAD` and the settings, as entries of an environment.
@@ -30,39 +27,56 @@ pub fn pass_on(shim: &Path, config: &ShimConfig) {
 
 /// Makes the call with those added. If that cannot be done or fails, the program's own call follows.
 ///
-/// It neither allocates nor locks, since it may be in the child of `vfork`.
+/// It neither allocates nor locks, since it may be in the child of `vfork`. So it works on the stack, of
+/// which it takes little unless the environment is large.
 ///
 /// # Safety
 /// The words are the arguments of a call of `execve` that is under way.
+pub unsafe fn execute(words: [usize; 6]) {
+    // SAFETY: the caller's promise.
+    unsafe { execute_with::<128, 512>(words).or_else(|| execute_with::<1024, 4096>(words)) };
+}
+
+/// Gives `None` if there is too little room for the variables, or for `LD_PRELOAD`.
+///
+/// # Safety
+/// As for [`execute`].
 #[inline(never)]
-pub unsafe fn execute([path, arguments, environment, ..]: [usize; 6]) -> Option<()> {
+unsafe fn execute_with<const VARIABLES: usize, const BYTES: usize>(
+    [path, arguments, environment, ..]: [usize; 6],
+) -> Option<()> {
+    const OF_ATTACH: &[u8] = br#""is_attached":true"#;
     // SAFETY: it is null or came from a box that is never freed.
     let [shim, config] = unsafe { ADDED.load(SeqCst).as_ref() }?;
-    let (mut list, mut preload) = (
-        [ptr::null(); MOST_VARIABLES + 1],
-        [0; MOST_PRELOAD_BYTES + 1],
-    );
-    let (mut room, mut others) = (list[..MOST_VARIABLES].iter_mut(), &[][..]);
+    let (mut list, mut preload) = ([ptr::null(); VARIABLES], [0; BYTES]);
+    let (mut room, mut others) = (list[..VARIABLES - 1].iter_mut(), &[][..]);
     // SAFETY: an environment is null, or a list of C strings that ends with null.
     for entry in unsafe { entries(environment as *const *const c_char) } {
         let bytes = entry.to_bytes();
-        if bytes.starts_with(&config.as_bytes()[..=ShimConfig::VARIABLE.len()]) {
-            // A launcher is starting its command.
-            return None;
-        }
-        match bytes.strip_prefix(PRELOAD) {
-            Some(value) => others = value,
-            None => *room.next()? = entry.as_ptr(),
+        if let Some(list) = bytes.strip_prefix(PRELOAD) {
+            others = list;
+        } else if !bytes.starts_with(&config.as_bytes()[..=ShimConfig::VARIABLE.len()]) {
+            *room.next()? = entry.as_ptr();
+        } else if !bytes.windows(OF_ATTACH.len()).any(|it| it == OF_ATTACH) {
+            // A launcher is starting its command. An earlier attachment's settings are replaced.
+            return Some(());
         }
     }
-    let mut bytes = preload[..MOST_PRELOAD_BYTES].iter_mut();
-    for &byte in [shim.as_bytes(), b":", others].into_iter().flatten() {
+    let others = others
+        .split(|&it| it == b':')
+        .filter(|&it| it != &shim.as_bytes()[PRELOAD.len()..]);
+    let mut bytes = preload[..BYTES - 1].iter_mut();
+    for &byte in [shim.as_bytes()]
+        .into_iter()
+        .chain(others.flat_map(|it| [b":", it]))
+        .flatten()
+    {
         *bytes.next()? = byte;
     }
     (*room.next()?, *room.next()?) = (preload.as_ptr().cast(), config.as_ptr());
     // SAFETY: the caller's promise. The list and its new entries end with the zeros that were left.
     unsafe { libc::syscall(libc::SYS_execve, path, arguments, list.as_ptr()) };
-    None
+    Some(())
 }
 
 /// # Safety

@@ -22,6 +22,9 @@ static CONSTRUCTOR: extern "C" fn() = {
                 register_handlers();
                 prepare_early_start();
                 take_in_modules(false);
+                if !redirect::has_blas() && !origin::gets_announcements() {
+                    setup().report_out_of_reach("the libraries that the program loads run untouched, since it was linked with -pg and -rdynamic");
+                }
             }
         });
     }

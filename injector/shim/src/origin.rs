@@ -22,6 +22,15 @@ pub fn is_attached() -> bool {
     shim().ends_with(DORMANT_SHIM_FILE)
 }
 
+/// Whether libraries call the shim's `__gmon_start__`, and not one that the program exports.
+pub fn gets_announcements() -> bool {
+    // SAFETY: the name is a C string. It is defined, so no error is left for the program to find.
+    let bound = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__gmon_start__".as_ptr()) };
+    modules::loaded(0)
+        .iter()
+        .any(|it| it.is_own() && it.span.contains(&bound.addr()))
+}
+
 fn find_shim() -> PathBuf {
     let own = modules::loaded(0).into_iter().find(Module::is_own);
     let folder = env::current_dir().unwrap_or_default();

@@ -18,7 +18,6 @@ use crate::entry::{self, Callee};
 use crate::known::Known;
 use crate::library::{self, Library};
 use crate::modules::{self, Module};
-use crate::origin;
 use crate::redirection::Redirection;
 use crate::switch::{self, STATUS};
 
@@ -70,7 +69,12 @@ pub fn new_modules(is_announced: bool) -> Vec<Module> {
 /// Makes stubs for `attach`, and gives all modules. None may be added or unloaded meanwhile.
 pub fn prepare() -> Option<Vec<Module>> {
     let mut seen = SEEN.try_lock().ok()?;
-    seen.modules.retain(|it| it.1.is_ok());
+    // libc is redirected only for `attach`, which may not be what first saw it.
+    seen.modules.retain(|(module, found)| {
+        found
+            .as_ref()
+            .is_ok_and(|it| it.is_some() || !module.is_named("libc.so"))
+    });
     seen.update(Some(Occasion::Attach));
     STATUS.state.store(State::Prepared as u64, SeqCst);
     Some(Vec::from_iter(seen.modules.iter().map(|it| it.0.clone())))
@@ -163,8 +167,7 @@ fn examine(
             .ok_or(GONE.into());
     };
     if module.is_named("libc.so") {
-        let execve =
-            (origin::is_attached() && occasion == Occasion::Attach).then(|| elf.export(b"execve"));
+        let execve = (occasion == Occasion::Attach).then(|| elf.export(b"execve"));
         let wanted = execve
             .flatten()
             .map(|code| (code, Filter::All, Callee::Exec));
@@ -174,7 +177,7 @@ fn examine(
     let is_unused = || {
         occasion == Occasion::Announcement && earlier.iter().chain([module]).any(announces_itself)
     };
-    if contents.routines.is_empty() {
+    if contents.routines.is_empty() || contents.are_doubtful {
         return Ok(None);
     } else if occasion != Occasion::Attach && host::thread_count() != 1 && !is_unused() {
         return Err("it was loaded unannounced, and other threads may be running them".into());

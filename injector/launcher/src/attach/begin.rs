@@ -42,19 +42,29 @@ pub struct Args {
 
 /// What became of one process.
 enum Outcome {
-    AlreadyRouted,
+    AlreadyRouted(Box<ShimConfig>),
     Routed { ledger: Address, has_blas: bool },
 }
 
 /// Returns once calls are being routed.
 pub fn run(args: &Args) -> Result<(), Problem> {
     let target = Target::find(args.pid)?;
+    attach_all(args, &target).map_err(|problem| match target.has_executed() {
+        true => Problem::new(
+            format!("cannot attach to {target}: it has just started another program"),
+            "try again",
+        ),
+        false => problem,
+    })
+}
+
+fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
     let failed = |error| target.problem("attach to", &error);
     let tell = |line: String| _ = (!args.quiet).then(|| say(&line));
     let estimate = Estimate::of(args.trace.as_deref().filter(|_| !args.force), args.level)?;
     // Reading its memory takes the same permission as all that follows.
     target.image().map_err(failed)?;
-    let words = command_line(&target).map_err(failed)?;
+    let words = command_line(target).map_err(failed)?;
     let decide = || {
         args.config(
             &words,
@@ -63,7 +73,7 @@ pub fn run(args: &Args) -> Result<(), Problem> {
             tell,
         )
     };
-    let mut config = as_owner(&target, decide).map_err(failed)??.map_err(|why| {
+    let mut config = as_owner(target, decide).map_err(failed)??.map_err(|why| {
         let cure = match why.starts_with(gate::NO_GPU) {
             true => "start the job with a GPU of its own",
             false => "to offload all that can be regardless, add --force",
@@ -71,12 +81,17 @@ pub fn run(args: &Args) -> Result<(), Problem> {
         Problem::new(format!("{target} is left alone: {why}"), cure)
     })?;
 
-    let mut has_any_blas = match attach(&target, &config)? {
-        Outcome::AlreadyRouted => {
+    let mut has_any_blas = match attach(target, &config)? {
+        Outcome::AlreadyRouted(earlier) => {
             tell(format!(
                 "{target} is being routed already, with the settings that it was given then"
             ));
-            return Ok(());
+            if !earlier.is_attached {
+                return Ok(());
+            }
+            // An earlier `attach` may not have got to all its descendants.
+            config = *earlier;
+            true
         }
         Outcome::Routed { ledger, has_blas } => {
             config.ledger = Some(ledger);
@@ -89,7 +104,7 @@ pub fn run(args: &Args) -> Result<(), Problem> {
             descendants += 1;
             has_any_blas |= matches!(outcome, Outcome::Routed { has_blas: true, .. });
         }
-        Err(_) if child.folder().is_err() => {}
+        Err(_) if child.folder().is_err() || child.has_executed() => {}
         Err(problem) => say(&problem.cause),
     });
 
@@ -99,7 +114,7 @@ pub fn run(args: &Args) -> Result<(), Problem> {
         .and_then(|it| Shim::find(&it).ok()??.ledger(&it.memory));
     let out_of_reach = ledger.and_then(|it| shim::report(&it).reason);
     if let Some(why) = out_of_reach.as_ref().filter(|_| !has_any_blas) {
-        super::end::detach_all(&target)?;
+        super::end::detach_all(target)?;
         return Err(failed(io::Error::other(why.clone())));
     }
     out_of_reach.into_iter().for_each(tell);
@@ -186,11 +201,11 @@ fn attach(target: &Target, config: &ShimConfig) -> Result<Outcome, Problem> {
     let prepare = |stopped: Stopped| {
         let found = Shim::find(&stopped.image)?;
         if let Some(shim) = found.as_ref().filter(|it| it.is_on(&stopped.image.memory)) {
-            return match shim.config(&stopped.image.memory).map(|it| it.mode) {
-                Some(Mode::Record) => {
+            return match shim.config(&stopped.image.memory).unwrap_or_default() {
+                it if it.mode == Mode::Record => {
                     Err(io::Error::other("`gpu-offload measure` is recording it"))
                 }
-                _ => Ok(Outcome::AlreadyRouted),
+                it => Ok(Outcome::AlreadyRouted(Box::new(it))),
             };
         }
         let dlopen = find_dlopen(&stopped.image)?;

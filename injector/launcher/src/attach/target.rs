@@ -1,5 +1,6 @@
 //! A process that the user has named, and why it may be out of reach.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
@@ -24,6 +25,8 @@ pub struct Target {
     name: String,
     /// By which a later one with its id is told from it.
     started: u64,
+    /// What its program was told at its start, which differs after each `exec`.
+    auxiliary: Option<HashMap<u64, u64>>,
 }
 
 impl fmt::Display for Target {
@@ -43,6 +46,7 @@ impl Target {
             pid: stat.pid,
             name: stat.comm,
             started: stat.starttime,
+            auxiliary: live_thread(stat.pid).ok().and_then(|it| it.auxv().ok()),
         })
     }
 
@@ -55,6 +59,12 @@ impl Target {
             true => live_thread(self.pid),
             false => Err(ErrorKind::NotFound.into()),
         }
+    }
+
+    /// Whether it has started another program since it was found.
+    pub fn has_executed(&self) -> bool {
+        self.folder()
+            .is_ok_and(|it| it.auxv().ok() != self.auxiliary)
     }
 
     /// Its memory.

@@ -77,7 +77,10 @@ impl Image {
             return Ok(image);
         };
         let Contents {
-            routines, obscure, ..
+            routines,
+            obscure,
+            are_doubtful,
+            ..
         } = Contents::read(&elf, path)?;
         image.refused = obscure;
         image.read_symbols(&elf, kind, !routines.is_empty())?;
@@ -95,7 +98,10 @@ impl Image {
                 match Function::new(&elf, &mut code, found, all_wide) {
                     // It only jumps to another file, as SciPy's stubs do, and is probed there.
                     Some(function) if function.ends.never_returns() => {}
-                    Some(function) => image.functions.push(function),
+                    Some(function) => image.functions.push(Function {
+                        is_redirectable: function.is_redirectable && !are_doubtful,
+                        ..function
+                    }),
                     None => image.refused += 1,
                 }
             }
