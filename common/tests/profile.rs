@@ -152,7 +152,7 @@ fn a_gpu_may_be_named_as_its_driver_names_it() {
     assert_eq!(name("NVIDIA GeForce RTX 4090").unwrap(), "rtx4090");
     assert_eq!(name("NVIDIA A100-SXM4-80GB").unwrap(), "a100");
     assert_eq!(
-        [name("NVIDIA T4"), name("my-a100"), name("")],
+        [name("NVIDIA P40"), name("my-a100"), name("")],
         [None, None, None]
     );
 }

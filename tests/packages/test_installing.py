@@ -84,7 +84,7 @@ def test_from_the_deb_which_upgrades_and_purges_cleanly(tmp_path, children):
 
 @pytest.mark.root
 def test_on_glibc_2_28(prefix, tmp_path, tmp_path_factory, children):
-    """In a root whose only system libraries are that glibc, libgcc_s and OpenBLAS."""
+    """In a root with only that glibc, libgcc_s, and the OpenBLAS that the stand-in needs."""
     old, root = environment("glibc") / "x86_64-conda-linux-gnu", tmp_path / "root"
     shutil.copytree(old / "sysroot" / "lib64", root / "lib64", symlinks=True)
     shutil.copy(old / "lib" / "libgcc_s.so.1", root / "lib64")
@@ -92,6 +92,7 @@ def test_on_glibc_2_28(prefix, tmp_path, tmp_path_factory, children):
         name = "libopenblas.so.0" if "openblas" in library.name else library.name
         shutil.copy(library, root / "lib64" / name)
     conda = environment("mkl").resolve()
+    shutil.copy(conda / "lib" / "libz.so.1", root / "lib64")
     shared = [tmp_path_factory.getbasetemp(), conda, binary("libgpu_offload_fake_cuda.so").parent]
     (root / "tmp").mkdir()
     system = private_mounts(children, CONTAINER, root, *shared)
