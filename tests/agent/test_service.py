@@ -11,7 +11,7 @@ from support import ROOT, assert_problem, require_tool, run
 from tracer.helpers import NOBODY, Puppet, inside, tracer
 
 pytestmark = pytest.mark.root
-UNIT = ROOT / "tracer/recorder/dist/gpu-offload-agent.service"
+UNIT = ROOT / "tracer/agent/dist/gpu-offload-agent.service"
 S3 = {"output.path": "s3://bucket", "output.spool": "spool", "s3.endpoint": "https://127.0.0.1:1"}
 
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Parser};
 use gpu_offload_common::Problem;
-
-use crate::tuning::Tuning;
+use gpu_offload_probe::kernel::Settings;
+use gpu_offload_probe::tuning::Tuning;
 
 /// Records the BLAS and LAPACK calls of running processes, for `gpu-offload estimate`.
 ///
@@ -116,6 +116,15 @@ impl Options {
     /// The file of a single trace.
     pub fn file(&self) -> &Path {
         self.output.as_deref().unwrap_or(Path::new("trace.parquet"))
+    }
+
+    pub fn kernel(&self) -> Settings {
+        Settings {
+            tuning: self.tuning,
+            buffer_size: self.buffer_size,
+            perf_links: self.perf_links,
+            verbose: self.verbose,
+        }
     }
 
     /// The limit on the slowdown, as a fraction.

@@ -8,7 +8,7 @@ use xshell::cmd;
 use super::{help, licences};
 use crate::project::Project;
 
-const AGENT_FILES: &str = "tracer/recorder/dist";
+const AGENT_FILES: &str = "tracer/agent/dist";
 const UNIT: &str = "gpu-offload-agent.service";
 /// Relative to the top of either layout.
 pub const CONFIGURATION: &str = "etc/gpu-offload/agent.toml";

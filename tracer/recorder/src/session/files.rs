@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use crate::elf::names::Kind;
-use crate::elf::{Ends, Image};
-use crate::target::mappings::Mapping;
-use crate::target::process::is_alive;
+use gpu_offload_probe::elf::names::Kind;
+use gpu_offload_probe::elf::{Ends, Image};
+use gpu_offload_procfs::mappings::Mapping;
+use gpu_offload_procfs::process::is_alive;
 
 /// Beyond this many, files that no process uses any more are forgotten.
 const MOST_FILES: usize = 2048;

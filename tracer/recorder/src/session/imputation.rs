@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use gpu_offload_common::{Routine, Shape};
 use gpu_offload_ebpf::volume;
 use gpu_offload_format::{Call, Cut};
-
-use crate::clock::{MICROSECOND, MILLISECOND};
+use gpu_offload_probe::clock::{MICROSECOND, MILLISECOND};
 
 const MOST_SHAPES: usize = 64;
 /// Opening a window can itself delay a call by this much.

@@ -7,12 +7,12 @@ use gpu_offload_common::policy::Reuse;
 use gpu_offload_common::{Routine, Shape};
 use gpu_offload_ebpf::{Event, Key, Tally};
 use gpu_offload_format::{Call, Cut, Library, Reach, Writer};
+use gpu_offload_probe::clock::{Calendar, MILLISECOND};
+use gpu_offload_probe::kernel::layout::Convention;
 
 use super::imputation::ShapeImputation;
 use super::samples::Unattributed;
 use super::space::{Origin, Space};
-use crate::clock::{Calendar, MILLISECOND};
-use crate::kernel::layout::Convention;
 
 /// A thread that was running before its probes were, and so may have been in a call.
 #[derive(Default)]

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use gpu_offload_format::Process;
+use gpu_offload_probe::clock::{self, Calendar};
+use gpu_offload_probe::kernel::links::Link;
+use gpu_offload_procfs::labels::Labels;
+use gpu_offload_procfs::mappings::FileId;
+use gpu_offload_procfs::process::{self, Status};
+use gpu_offload_procfs::users::Users;
 
 use super::files::Mapped;
-use crate::clock::{self, Calendar};
-use crate::kernel::links::Link;
 use crate::target::identity::Disclosure;
-use crate::target::labels::Labels;
-use crate::target::mappings::FileId;
-use crate::target::process::{self, Status};
-use crate::target::users::Users;
 
 /// How a process came to be followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,7 +113,7 @@ impl Member {
                 arrival => arrival == Arrival::Forked,
             },
             saw_start: self.arrival != Arrival::Found,
-            cpus: process::cpus(self.pid, crate::target::cgroup::cpu_quota(self.pid)),
+            cpus: process::cpus(self.pid, gpu_offload_procfs::cgroup::cpu_quota(self.pid)),
             ..Process::default()
         };
         disclosure.describe(&mut described);

@@ -24,6 +24,17 @@ use std::sync::Arc;
 
 use gpu_offload_common::Problem;
 use gpu_offload_format::{Source, Summary, Writer};
+use gpu_offload_probe::clock::{self, Calendar};
+use gpu_offload_probe::governor::Governor;
+use gpu_offload_probe::heartbeat::Heartbeat;
+use gpu_offload_probe::kernel::Kernel;
+use gpu_offload_probe::kernel::maps::Table;
+use gpu_offload_probe::kernel::scope::Scope;
+use gpu_offload_probe::kernel::syscalls::follow_self;
+use gpu_offload_probe::pause::{self, Catchers};
+use gpu_offload_probe::priority;
+use gpu_offload_procfs::cgroup::Cgroup;
+use gpu_offload_procfs::process;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -35,22 +46,11 @@ use self::programs::Programs;
 use self::recording::Recording;
 pub use self::signals::catch_signals;
 use self::tracees::Tracees;
-use crate::clock::{self, Calendar};
-use crate::governor::Governor;
-use crate::heartbeat::Heartbeat;
-use crate::kernel::Kernel;
-use crate::kernel::maps::Table;
-use crate::kernel::scope::Scope;
-use crate::kernel::syscalls::follow_self;
 use crate::messages;
 use crate::options::Options;
 use crate::output::{TraceFile, unwritable};
-use crate::pause::{self, Catchers};
-use crate::priority;
-use crate::target::cgroup::Cgroup;
 use crate::target::command::{self, Caller};
 use crate::target::identity::Disclosure;
-use crate::target::process;
 use report::{Outcome, StatusLine};
 
 pub fn lacking_resources(error: io::Error) -> Problem {
@@ -97,7 +97,7 @@ async fn trace(options: &Options, child: &mut Option<Child>) -> Result<(), Probl
         .collect::<Result<Vec<_>, _>>()?;
     let cgroup = options.cgroup.as_deref().map(Cgroup::open).transpose()?;
     let caller = Caller::find();
-    crate::kernel::check_privileges()?;
+    gpu_offload_probe::kernel::check_privileges()?;
     let mut output = TraceFile::create(options.file(), caller, options.command_lines)?;
     let file = output.draft.file().try_clone().map_err(lacking_resources)?;
     if options.command.is_empty() {
@@ -182,7 +182,7 @@ pub fn prepare(
     path: &Path,
 ) -> Result<Recording, Problem> {
     let disclosure = Disclosure::new(options.command_lines).map_err(lacking_resources)?;
-    let mut kernel = Kernel::load(options)?;
+    let mut kernel = Kernel::load(&options.kernel())?;
     kernel.watch_processes()?;
     let sampling = kernel.sample_cpus(options.tuning.sample_ns);
     if let Err(problem) = &sampling {
@@ -215,7 +215,7 @@ pub fn prepare(
     let events = events.map_err(|error| lacking_resources(error.into()))?;
     let may_pause = !options.no_pause && kernel.can_wait && pause::cpus().len() > 1;
 
-    let (calendar, start_ns) = (Calendar::new(), clock::now());
+    let (calendar, start_ns) = (Calendar::current(), clock::now());
     let summary = Summary {
         source: if options.command.is_empty() {
             Source::Attach

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use gpu_offload_ebpf::MAX_PLAIN;
-
-use crate::kernel::maps::Table;
+use gpu_offload_probe::kernel::maps::Table;
 
 /// The runs without BLAS after which a program is plain, if it cannot load code and if it can.
 const RUNS: [u32; 2] = [2, 32];

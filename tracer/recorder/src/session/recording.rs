@@ -4,16 +4,16 @@ use std::io;
 
 use aya::maps::{MapData, RingBuf};
 use gpu_offload_ebpf::{Event, Followed, Frame, SHORT_NS, Scope, Tally};
+use gpu_offload_probe::clock::{self, MILLISECOND, SECOND};
+use gpu_offload_probe::governor::budget::Allowance;
+use gpu_offload_probe::kernel::maps::receive;
+use gpu_offload_probe::pause::{Catchers, Change, Pause};
+use gpu_offload_procfs::process;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Interval;
 
 use super::tracees::{LATE, Tracees};
-use crate::clock::{self, MILLISECOND, SECOND};
-use crate::governor::budget::Allowance;
-use crate::kernel::maps::receive;
-use crate::pause::{Catchers, Change, Pause};
-use crate::target::process;
 
 /// How long after an epoch's end the kernel may still be adding to its sums.
 const EPOCH_GRACE_NS: u64 = 200 * MILLISECOND;

@@ -111,7 +111,7 @@ impl StatusLine {
             ..
         } = sum(&ledger.totals);
         let (elapsed_s, lost) = (
-            elapsed_ns / crate::clock::SECOND,
+            elapsed_ns / gpu_offload_probe::clock::SECOND,
             ledger.writer.summary.lost.calls(),
         );
         let sampled = if sampled { " (sampled)" } else { "" };
@@ -236,7 +236,9 @@ pub fn sum_up(outcome: &Outcome) {
         .iter()
         .map(|process| process.unattributed_ns)
         .sum();
-    if unattributed_ns > summary.wall_ns / 50 && unattributed_ns > 50 * crate::clock::MILLISECOND {
+    if unattributed_ns > summary.wall_ns / 50
+        && unattributed_ns > 50 * gpu_offload_probe::clock::MILLISECOND
+    {
         let time = seconds(unattributed_ns as f64);
         say(format_args!(
             "another {time} went to BLAS code outside these calls: other routines, or one call that outlasted the trace"

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io;
 
 use gpu_offload_format::{Lost, Process, Summary, Writer};
+use gpu_offload_probe::clock::Calendar;
 
 use super::recording::Recording;
 use super::tracees::Tracees;
-use crate::clock::Calendar;
 
 impl Recording {
     /// Goes on in `file` from the time `at_ns`, with the processes that can still have rows. Gives
@@ -19,7 +19,7 @@ impl Recording {
             ledger, members, ..
         } = &mut self.tracees;
         // The system's time may have been set since.
-        let calendar = Calendar::new();
+        let calendar = Calendar::current();
         let summary = Summary {
             start_ns: calendar.unix_ns(at_ns),
             wall_ns: 0,

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::clock::MILLISECOND;
+use gpu_offload_probe::clock::MILLISECOND;
 
 /// A library's own threads work for a call, and spin for up to about this long after it.
 const SPIN_NS: u64 = 500 * MILLISECOND;

@@ -5,18 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use gpu_offload_ebpf::{MAX_FILES, Site};
+use gpu_offload_probe::clock;
+use gpu_offload_probe::elf::Import;
+use gpu_offload_probe::elf::names::Kind;
+use gpu_offload_probe::governor::Wanted;
+use gpu_offload_procfs::mappings::{self, FileId, Mapping};
+use gpu_offload_procfs::process;
 
 use super::files::Mapped;
 use super::member::{Arrival, Member};
 use super::space::Attachment;
 use super::tails::foreign_exits;
 use super::tracees::{InTime, Tracees};
-use crate::clock;
-use crate::elf::Import;
-use crate::elf::names::Kind;
-use crate::governor::Wanted;
-use crate::target::mappings::{self, FileId, Mapping};
-use crate::target::process;
 
 impl Tracees {
     pub(super) fn scan(&mut self, pid: u32, in_time: InTime) {

@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal};
 use std::process::Child;
 
 use gpu_offload_common::Problem;
+use gpu_offload_procfs::process::Status;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::lacking_resources;
 use crate::messages::say;
 use crate::options::Options;
-use crate::target::process::Status;
 
 fn listen(kind: SignalKind) -> Result<Signal, Problem> {
     signal(kind).map_err(lacking_resources)

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use gpu_offload_ebpf::{Key, file_of};
 use gpu_offload_format::Reach;
+use gpu_offload_probe::kernel::layout::Convention;
+use gpu_offload_procfs::mappings::Mapping;
 
 use super::files::Mapped;
-use crate::kernel::layout::Convention;
-use crate::target::mappings::Mapping;
 
 /// A probed file.
 pub struct Attachment {

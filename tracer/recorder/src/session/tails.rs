@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use gpu_offload_probe::elf::{self, Image, MAX_TAIL_CALLS};
+use gpu_offload_probe::governor::ForeignExits;
+
 use super::files::Mapped;
-use crate::elf::{self, Image, MAX_TAIL_CALLS};
-use crate::governor::ForeignExits;
 
 /// The exits in each of `libraries` that return for a function of `image`. The loader binds a name
 /// to one library only, but a probe on the others does no harm.

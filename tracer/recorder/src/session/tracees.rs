@@ -4,23 +4,23 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use gpu_offload_ebpf::{Followed, Notice};
+use gpu_offload_probe::clock::{self, SECOND};
+use gpu_offload_probe::governor::Governor;
+use gpu_offload_probe::heartbeat::Heartbeat;
+use gpu_offload_probe::kernel::Kernel;
+use gpu_offload_probe::kernel::cost::OWN_SLOT;
+use gpu_offload_probe::kernel::links::Method;
+use gpu_offload_probe::tuning::Tuning;
+use gpu_offload_procfs::process;
+use gpu_offload_procfs::users::Users;
 
 use super::files::Files;
 use super::ledger::{Account, Ledger};
 use super::member::{Arrival, Member};
 use super::programs::Programs;
-use crate::clock::{self, SECOND};
-use crate::governor::Governor;
-use crate::heartbeat::Heartbeat;
-use crate::kernel::Kernel;
-use crate::kernel::cost::OWN_SLOT;
-use crate::kernel::links::Method;
 use crate::options::Options;
 use crate::target::filter::Filter;
 use crate::target::identity::Disclosure;
-use crate::target::process;
-use crate::target::users::Users;
-use crate::tuning::Tuning;
 
 /// How long a slot's last events can take to come out of the kernel's buffer.
 const LINGER_NS: u64 = SECOND;

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use gpu_offload_common::command::Identity;
-
-use super::labels::unified_path;
-use super::process::{self, Status};
+use gpu_offload_procfs::labels::unified_path;
+use gpu_offload_procfs::process::{self, Status};
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -93,7 +92,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::property_config(2000))]
+        #![proptest_config(ProptestConfig::with_cases(2000))]
 
         #[test]
         fn a_star_stands_for_any_text(pattern in "[ab*]{0,6}", name in "[ab]{0,6}") {

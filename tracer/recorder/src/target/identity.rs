@@ -11,10 +11,10 @@ use std::thread;
 use gpu_offload_common::command::Key;
 use gpu_offload_common::store;
 use gpu_offload_format::Process;
+use gpu_offload_procfs::process;
 use nix::unistd::{Uid, User, setfsgid, setfsuid};
 
 use super::command::Caller;
-use super::process;
 
 /// How much of a command a trace gives away.
 pub enum Disclosure {

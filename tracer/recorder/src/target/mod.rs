@@ -1,25 +1,5 @@
-//! The processes to trace, as the system describes them.
+//! The processes to trace: which they are, and what a trace may say of them.
 
-pub mod cgroup;
 pub mod command;
 pub mod filter;
 pub mod identity;
-pub mod labels;
-pub mod mappings;
-pub mod process;
-pub mod users;
-
-/// The recorder's own capabilities.
-pub mod capability {
-    pub const SYS_PTRACE: u32 = 19;
-    pub const SYS_ADMIN: u32 = 21;
-    pub const PERFMON: u32 = 38;
-    pub const BPF: u32 = 39;
-
-    pub fn has(capability: u32) -> bool {
-        let status = super::process::Status::of("self");
-        let effective =
-            status.and_then(|status| u64::from_str_radix(status.word("CapEff")?, 16).ok());
-        effective.is_some_and(|bits| bits >> capability & 1 != 0)
-    }
-}

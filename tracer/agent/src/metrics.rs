@@ -1,0 +1,156 @@
+//! The agent's figures, in Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gpu_offload_common::Routine;
+use gpu_offload_format::Lost;
+use gpu_offload_probe::clock;
+use gpu_offload_procfs::process::Status;
+use gpu_offload_recorder::session::ledger::Total;
+use gpu_offload_recorder::session::recording::Recording;
+
+#[derive(Default)]
+pub struct Figures {
+    totals: BTreeMap<Routine, Total>,
+    /// By cause, in earlier files and in the current one.
+    lost: BTreeMap<&'static str, [u64; 2]>,
+    processes: usize,
+    probe_ns: u64,
+    paused_ns: u64,
+    pub delivered_files: u64,
+    pub delivery_failures: u64,
+    pub expired_files: u64,
+    pub dropped_files: u64,
+    pub spool_files: u64,
+    pub spool_bytes: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Metrics(Arc<Mutex<Figures>>);
+
+impl Metrics {
+    pub fn lock(&self) -> MutexGuard<'_, Figures> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn causes(lost: &Lost) -> [(&'static str, u64); 10] {
+    [
+        ("buffer_full", lost.buffer_full),
+        ("unreadable", lost.unreadable),
+        ("invalid", lost.invalid),
+        ("too_deep", lost.too_deep),
+        ("table_full", lost.table_full),
+        ("samples", lost.samples),
+        ("skipped_files", lost.skipped_files),
+        ("skipped_functions", lost.skipped_functions),
+        ("skipped_processes", lost.skipped_processes),
+        ("late_attachments", lost.late_attachments),
+    ]
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl Figures {
+    pub fn update(&mut self, recording: &Recording) {
+        let tracees = &recording.tracees;
+        // A total can be corrected downward, which would read as a restart.
+        for (&routine, total) in &tracees.ledger.totals {
+            let shown = self.totals.entry(routine).or_default();
+            shown.calls = shown.calls.max(total.calls);
+            shown.duration_ns = shown.duration_ns.max(total.duration_ns);
+            shown.offloadable_ns = shown.offloadable_ns.max(total.offloadable_ns);
+        }
+        for (cause, count) in causes(&tracees.ledger.writer.summary.lost) {
+            self.lost.entry(cause).or_default()[1] = count;
+        }
+        let members = tracees.members.values();
+        self.processes = members.filter(|member| member.slot.is_some()).count();
+        (self.probe_ns, self.paused_ns) = (tracees.spent_ns, recording.paused_ns);
+    }
+
+    /// Says that the trace's own counts of losses begin again.
+    pub fn next_file(&mut self) {
+        for counts in self.lost.values_mut() {
+            *counts = [counts.iter().sum(), 0];
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let mut page = Page::default();
+        let sum = |part: fn(&Total) -> f64| self.totals.values().map(part).fold(0.0, |a, b| a + b);
+        page.one(
+            "offloadable_seconds_total",
+            "Time in calls of 1 ms or more that the shim can take and a GPU can serve.",
+            sum(|total| total.offloadable_ns) / 1e9,
+        );
+        page.family(
+            "call_seconds_total",
+            "Time in the calls that programs made.",
+        );
+        for (routine, total) in &self.totals {
+            page.labelled("routine", routine, total.duration_ns / 1e9);
+        }
+        page.family("calls_total", "Calls that programs made.");
+        for (routine, total) in &self.totals {
+            page.labelled("routine", routine, total.calls.round());
+        }
+        page.family("lost_events_total", "What is missing from the files.");
+        for (cause, [earlier, current]) in &self.lost {
+            page.labelled("cause", cause, earlier + current);
+        }
+        let cpu_ns = clock::process_cpu_ns(std::process::id()).unwrap_or(0);
+        let resident = Status::of("self").map_or(0, |own| u64::from(own.number("VmRSS")) << 10);
+        #[rustfmt::skip]
+        let plain: [(_, _, &dyn Display); 11] = [
+            ("processes", "Processes with a BLAS library that are being traced.", &self.processes),
+            ("probe_seconds_total", "Time that processes spent in probes.", &seconds(self.probe_ns)),
+            ("pause_seconds_total", "Time for which threads were paused.", &seconds(self.paused_ns)),
+            ("agent_cpu_seconds_total", "The agent's own CPU time.", &seconds(cpu_ns)),
+            ("agent_resident_bytes", "The agent's own memory.", &resident),
+            ("delivered_files_total", "Files that the store has taken.", &self.delivered_files),
+            ("delivery_failures_total", "Attempts that the store failed.", &self.delivery_failures),
+            ("expired_files_total", "Delivered files removed for the cap.", &self.expired_files),
+            ("dropped_files_total", "Undelivered files removed for the cap.", &self.dropped_files),
+            ("spool_files", "Files that wait for the store.", &self.spool_files),
+            ("spool_bytes", "The size of those files.", &self.spool_bytes),
+        ];
+        for (name, help, value) in plain {
+            page.one(name, help, value);
+        }
+        page.text
+    }
+}
+
+/// Writing to a `String` cannot fail.
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The name of the latest family.
+    name: String,
+}
+
+impl Page {
+    fn family(&mut self, name: &str, help: &str) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        self.name = format!("gpu_offload_{name}");
+        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.name);
+    }
+
+    fn labelled(&mut self, label: &str, word: impl Display, value: impl Display) {
+        let _ = writeln!(self.text, "{}{{{label}=\"{word}\"}} {value}", self.name);
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help);
+        let _ = writeln!(self.text, "{} {value}", self.name);
+    }
+}
