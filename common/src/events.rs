@@ -33,6 +33,9 @@ pub struct RunEvent {
     pub failed: bool,
     /// Whether some of its processes outlasted it, so that its status does not say how the work ended.
     pub left_running: bool,
+    /// The command as it was typed.
+    #[serde(with = "IdentityFields")]
+    pub identity: Identity,
     /// Its first process.
     pub pid: u32,
     /// Calls for which there was no room.
@@ -60,6 +63,8 @@ pub struct ProcessEvent {
     pub cpu_ns: u64,
     /// The most threads that it was seen to have.
     pub threads: u32,
+    /// Its rank in a parallel job.
+    pub rank: Option<u32>,
     /// What it ran.
     #[serde(with = "IdentityFields")]
     pub identity: Identity,
@@ -104,6 +109,8 @@ pub struct CallEvent {
     pub batch: u64,
     /// [`Shape::letters`](crate::Shape::letters).
     pub flags: String,
+    /// The address to which they returned.
+    pub caller: u64,
     /// The path of the file that was called.
     pub library: String,
 }

@@ -10,10 +10,12 @@ pub mod events;
 pub mod machine;
 mod problem;
 pub mod profile;
+pub mod rank;
 pub mod store;
 pub mod verdict;
 
 pub use gpu_offload_model::Reason;
 pub use gpu_offload_policy as policy;
 pub use gpu_offload_routines::{Family, FlopBound, Precision, Routine, Shape, symbol, table};
+
 pub use problem::Problem;

@@ -78,6 +78,13 @@ fn numbers_gpus_by_address() -> bool {
     env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID")
 }
 
+/// This machine's name.
+pub fn host_name() -> String {
+    crate::cgroup::read("/proc/sys/kernel/hostname")
+        .trim()
+        .into()
+}
+
 /// The model of this machine's CPU.
 pub fn installed_cpu() -> Option<String> {
     let cpus = fs::read_to_string("/proc/cpuinfo").ok()?;

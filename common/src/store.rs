@@ -1,5 +1,6 @@
 //! Where state lives, and how its files are read and written.
 
+mod name;
 mod output;
 
 use std::io::{ErrorKind, Write};
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
+pub use self::name::expand;
 pub use self::output::{Draft, Ending, Output, Published, Sink};
 use crate::Problem;
 

@@ -56,6 +56,6 @@ def test_a_long_call_that_is_interrupted_is_kept(children):
 
 
 def test_the_follow_up_speaks_on_standard_error_and_the_status_is_the_commands():
-    then = ["--then", "wc", "--then", "-l", "--then", "events"]
+    then = ["--reader=sh", "--reader=-c", "--reader=read line; wc -l events"]
     done = launcher("record", "--events", "events", *then, "--", "sh", "-c", "exit 5", check=False)
     assert (done.returncode, done.stdout, done.stderr) == (5, "", "1 events\n")

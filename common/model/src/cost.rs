@@ -99,6 +99,11 @@ impl Model {
             || MARGIN * shape.device_bytes() <= self.gpu_memory_bytes
     }
 
+    /// The GPU's memory, which is infinite if it is unknown.
+    pub fn gpu_memory_bytes(&self) -> f64 {
+        self.gpu_memory_bytes
+    }
+
     /// Whether it would keep so much. It leaves as much free.
     pub fn keeps(&self, bytes: f64) -> bool {
         2.0 * bytes <= self.gpu_memory_bytes

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+use crate::rank;
+
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
 /// A draft's name begins with this much of the file's, so that it stays within `NAME_MAX`.
@@ -87,9 +89,18 @@ impl Output {
 
     /// The place `path`, which the caller has found that `given` leads to.
     pub fn at(given: &Path, path: PathBuf) -> Self {
+        // A rank can start after another has ended.
+        let is_this_jobs = rank::age_of_job().is_some_and(|job| {
+            let written = path.symlink_metadata().and_then(|it| it.modified());
+            written.is_ok_and(|it| it.elapsed().unwrap_or_default() < job)
+        });
         Self {
             given: given.to_owned(),
-            earlier: stamp(&path),
+            earlier: if is_this_jobs {
+                String::new()
+            } else {
+                stamp(&path)
+            },
             path,
         }
     }

@@ -4,17 +4,18 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
+use gpu_offload_common::command::Identity;
 use gpu_offload_common::events::{CallEvent, Event, ProcessEvent, RunEvent};
 use gpu_offload_common::{Problem, Reason, Routine, cgroup};
 use gpu_offload_protocol::{Calls, Mode, Shared, ShimConfig, Text};
 
 use crate::Failure;
-use crate::child::{self, Ended, Wait};
+use crate::child::{self, Ended, Reader, Wait};
 use crate::launch::{self, Job};
 
-/// About 350 MiB of memory if all are used, which takes over an hour of nothing but 1 ms calls.
+/// About 480 MiB of memory if all are used, which takes over an hour of nothing but 1 ms calls.
 const ROWS: usize = 1 << 22;
 
 /// The options of `record`.
@@ -23,9 +24,9 @@ pub struct Args {
     /// Where the calls are written
     #[arg(long, value_name = "FILE")]
     events: PathBuf,
-    /// A word of a command to run once they are
+    /// A word of a command that runs meanwhile, and is sent a line once they are
     #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
-    then: Vec<OsString>,
+    reader: Vec<OsString>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -51,27 +52,23 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
         ..ShimConfig::default()
     };
     let (command, shared) = job.prepare(config, room_for_rows())?;
+    let (identity, reader) = (job.identity(), Reader::start(&args.reader));
     let ended = job.supervise(command, Wait::WithMessage, None)?;
     let hidden = || {
         job.obstacle_behind_wrapper()
             .filter(|_| shared.rows().len() == 0)
     };
     let not_injected = job.out_of_reach(shared).or_else(hidden);
-    let written = write(&file, shared, &ended, not_injected);
+    let written = write(&file, shared, &ended, identity, not_injected);
     let written = written.map_err(unwritable);
 
-    if let (Ok(()), Some((program, arguments))) = (&written, args.then.split_first()) {
-        // Signals stay blocked in it, so that a second Ctrl-C does not lose the trace.
-        let status = Command::new(program)
-            .args(arguments)
-            .stdout(io::stderr())
-            .status()
-            .map_err(|error| {
-                Problem::new(
-                    format!("cannot run {}: {error}", program.display()),
-                    launch::limit_to_raise(&error).unwrap_or("install gpu-offload again"),
-                )
-            })?;
+    if let (Ok(()), Some(program)) = (&written, args.reader.first()) {
+        let status = reader.finish().map_err(|error| {
+            Problem::new(
+                format!("cannot run {}: {error}", program.display()),
+                launch::limit_to_raise(&error).unwrap_or("install gpu-offload again"),
+            )
+        })?;
         if ended.status.success() {
             child::conclude(status, Ok(()));
         }
@@ -89,6 +86,7 @@ fn write(
     file: &File,
     shared: Shared,
     ended: &Ended,
+    identity: Identity,
     not_injected: Option<String>,
 ) -> io::Result<()> {
     let mut out = BufWriter::new(file);
@@ -105,6 +103,7 @@ fn write(
         cpu_ns: ended.cpu.as_nanos() as u64,
         failed: !ended.status.success(),
         left_running: ended.background != child::Background::None,
+        identity,
         pid: ended.pid,
         lost_calls: ledger.lost_calls.get(),
         invalid_calls: Routine::all().map(invalid).sum(),
@@ -126,6 +125,7 @@ fn write(
             end_unix_ns: process.end_ns.get().cast_signed(),
             cpu_ns: process.cpu_ns.get(),
             threads: process.threads.get() as u32,
+            rank: process.rank.get().checked_sub(1).map(|it| it as u32),
             identity: process.identity(),
         }))?;
     }
@@ -157,6 +157,7 @@ fn write(
             batch: shape.batch,
             repeats: row.repeats.each_ref().map(|it| it.get() as u8),
             flags: String::from_utf8_lossy(shape.letters()).into_owned(),
+            caller: row.caller.get(),
             library: library.cloned().unwrap_or_default(),
         }))?;
     }

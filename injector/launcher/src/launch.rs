@@ -42,6 +42,11 @@ impl<'a> Job<'a> {
         })
     }
 
+    /// What is kept of it.
+    pub fn identity(&self) -> Identity {
+        Identity::of(self.words, &env::current_dir().unwrap_or_default())
+    }
+
     /// Becomes the command. Returns only if that fails.
     pub fn replace(&self, mut command: Command) -> Failure {
         self.could_not_start(&child::replace(&mut command))
@@ -75,8 +80,8 @@ impl<'a> Job<'a> {
         config: ShimConfig,
         shared: Shared,
     ) -> Result<Proxy, Problem> {
-        let identity = Identity::of(self.words, &env::current_dir().unwrap_or_default());
-        Proxy::new(program, config, shared, identity, guests::server()?).map_err(cannot_share)
+        Proxy::new(program, config, shared, self.identity(), guests::server()?)
+            .map_err(cannot_share)
     }
 
     /// The command, with the shim.

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use gpu_offload_common::Problem;
 use gpu_offload_common::machine;
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::store::Sink;
+use gpu_offload_common::store::{self, Sink};
 use gpu_offload_common::verdict::Verdict;
 use gpu_offload_protocol::{Ledger, Mode, ShimConfig};
 use gpu_offload_proxy::Program;
@@ -39,7 +39,7 @@ pub struct Args {
     /// Route by the profile alone, for results that repeat bit for bit
     #[arg(long)]
     frozen: bool,
-    /// Count every call, and write where each went as JSON
+    /// Count every call, and write where each went as JSON; %p, %h and %r stand for pid, host and rank
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// The most GPU memory that a process holds for operands, such as 512M or 8G
@@ -67,6 +67,7 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
     // An enclosing run counts this one's calls too, and has them verified if it verifies its own.
     let enclosing = ShimConfig::from_environment();
     args.verify |= enclosing.verify;
+    args.report = args.report.as_deref().map(store::expand);
     let mut job = Job::find(&args.command)?;
     let hashes = Hashes::of(&job);
     let gate = if args.force {
@@ -134,7 +135,7 @@ pub fn run(mut args: Args) -> Result<ExitCode, Failure> {
         _ => child::outlasts_grace_period(|| shared.is_in_use_elsewhere()),
     });
     if let Some(profile) = outlook.profile.as_ref().filter(|_| report.reason.is_none()) {
-        let mut verdict = verdict::of_run(shared.ledger, wall_s, profile);
+        let mut verdict = verdict::of_run(shared.ledger, wall_s, ended.cpu.as_secs_f64(), profile);
         verdict.level = Some(args.level.get());
         // A stored "pays" is kept if this run was not seen whole. One that another run stored meanwhile
         // is also kept if this run says "does not pay".

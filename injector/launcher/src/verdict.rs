@@ -6,8 +6,8 @@ use gpu_offload_common::profile::{Model, Profile};
 use gpu_offload_common::verdict::{Kernel, Verdict};
 use gpu_offload_protocol::Ledger;
 
-/// The verdict of a run that took `wall_s`.
-pub fn of_run(ledger: &Ledger, wall_s: f64, profile: &Profile) -> Verdict {
+/// The verdict of a run that took `wall_s`, and `cpu_s` of CPU time.
+pub fn of_run(ledger: &Ledger, wall_s: f64, cpu_s: f64, profile: &Profile) -> Verdict {
     let (model, entries) = (Model::new(profile), ledger.processes.entries());
     let identities = Vec::from_iter(entries.iter().map(|entry| entry.identity()));
     let seconds = |ns: u64| ns as f64 * 1e-9;
@@ -19,6 +19,9 @@ pub fn of_run(ledger: &Ledger, wall_s: f64, profile: &Profile) -> Verdict {
         model.startup_s(),
     );
 
+    // Time for which the job slept, as a notebook does between cells, is not run time.
+    let gpu_s: f64 = Routine::all().map(|it| ledger.tally(it).gpu_s.get()).sum();
+    let wall_s = wall_s.min(cpu_s + gpu_s + seconds(ledger.start_up_wait_ns.get()));
     let cpu_wall_s =
         wall_s + seconds(ledger.best_saving_ns.get()) - seconds(ledger.start_up_wait_ns.get());
     let predicted_s = cpu_wall_s - saving_s + startup_s;

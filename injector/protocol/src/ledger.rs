@@ -121,6 +121,8 @@ pub struct Process {
     pub cpu_ns: Count,
     /// The most threads that it had when a call was recorded.
     pub threads: Count,
+    /// One more than its rank in a parallel job, or zero.
+    pub rank: Count,
     /// What a GPU that was started ahead would have saved it.
     pub saving_s: Seconds,
     program: Text<256>,
@@ -162,6 +164,8 @@ pub struct Calls {
     pub tid: Count,
     /// How many other calls they were made inside.
     pub depth: Count,
+    /// The address to which they returned.
+    pub caller: Count,
     /// A position in [`Ledger::libraries`].
     pub library: Count,
     /// For each of their operands, how many calls before seem to have read it unchanged.

@@ -84,7 +84,7 @@ pub fn begin(intercepted: &impl Intercepted, pending: &mut MaybeUninit<Pending>)
         let repeats = repeats.map(|it| it.min(Reuse::MOST_TRACED.into()) as u8);
         PostCall::Record(Recording::begin(
             process.member,
-            intercepted.library(),
+            (intercepted.library(), intercepted.caller()),
             (shape, repeats),
             mark.depth,
         ))

@@ -13,6 +13,11 @@ pub trait Intercepted {
     /// The file that has the routine.
     fn library(&self) -> &'static Path;
 
+    /// The address to which it returns, if that is known.
+    fn caller(&self) -> usize {
+        0
+    }
+
     /// Whether that takes 64-bit integers, if this can be established.
     fn is_ilp64(&self) -> Option<bool>;
 

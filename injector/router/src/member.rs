@@ -61,6 +61,9 @@ impl Member {
             entry.ppid.set(parent_id().into());
             entry.forked.set(self.forked_ns.is_some().into());
             (entry.start_ns).set(self.forked_ns.unwrap_or(self.setup.loaded_ns));
+            entry
+                .rank
+                .set(self.setup.rank.map_or(0, |it| u64::from(it) + 1));
             entry.set_identity(&self.setup.identity);
             Some(entry)
         })

@@ -27,7 +27,7 @@ struct OpenRows {
     /// After a fork the rows are the parent's.
     owner: usize,
     opened_ns: u64,
-    rows: HashMap<(Shape, [u8; 2], u32, usize), Row>,
+    rows: HashMap<(Shape, [u8; 2], u32, usize, usize), Row>,
 }
 
 thread_local!(static OPEN: RefCell<OpenRows> = RefCell::default());
@@ -36,6 +36,7 @@ thread_local!(static OPEN: RefCell<OpenRows> = RefCell::default());
 pub struct Recording {
     member: &'static Member,
     library: &'static Path,
+    caller: usize,
     shape: Shape,
     repeats: [u8; 2],
     depth: u32,
@@ -47,13 +48,14 @@ impl Recording {
     /// Notes a call's start.
     pub fn begin(
         member: &'static Member,
-        library: &'static Path,
+        (library, caller): (&'static Path, usize),
         (shape, repeats): (Shape, [u8; 2]),
         depth: u32,
     ) -> Self {
         let mut recording = Self {
             member,
             library,
+            caller,
             shape,
             repeats,
             depth,
@@ -102,6 +104,7 @@ impl Recording {
             self.repeats,
             self.depth,
             ptr::from_ref(self.library).addr(),
+            self.caller,
         );
         open.rows.get(&key).cloned().or_else(|| {
             open.rows.try_reserve(1).ok()?;
@@ -118,6 +121,7 @@ impl Recording {
         row.start_ns.set(self.start_ns);
         row.pid.set(process.pid.get());
         row.tid.set(host::thread_id().into());
+        row.caller.set(self.caller as u64);
         row.depth.set(self.depth.into());
         let library = library_number(self.member.setup.ledger()?, self.library);
         row.library.set(library.unwrap_or(usize::MAX) as u64);

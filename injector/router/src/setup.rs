@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
 use gpu_offload_common::command::Identity;
-use gpu_offload_common::{Reason, Routine};
-use gpu_offload_protocol::{Ledger, Shared, ShimConfig, Tally, unix_ns};
+use gpu_offload_common::{Reason, Routine, rank};
+use gpu_offload_protocol::{Ledger, Mode, Shared, ShimConfig, Tally, unix_ns};
 
 static CURRENT: AtomicPtr<Setup> = AtomicPtr::new(ptr::null_mut());
 
@@ -22,6 +22,8 @@ pub struct Setup {
     others: Vec<&'static Ledger>,
     /// What the process runs.
     pub identity: Identity,
+    /// Its rank in a parallel job, if it is being recorded.
+    pub rank: Option<u32>,
     /// The server's file.
     pub server: PathBuf,
     /// When the shim was loaded, since the epoch.
@@ -51,6 +53,7 @@ impl Setup {
             others.extend(Ledger::anonymous());
         }
         let setup = Box::leak(Box::new(Self {
+            rank: (config.mode == Mode::Record).then(rank::own).flatten(),
             shared,
             others,
             config,

@@ -96,8 +96,9 @@ unsafe extern "C" fn enter(frame: &mut Frame, stack: *const usize, entry: &Entry
         Callee::Copy(copy) => host::catch_panic(|| unsafe { copy.run(&arguments) }),
         Callee::Exec => None,
         Callee::Routine(known) => {
-            // SAFETY: the entry is of this call's function.
-            let call = unsafe { known.call(resume, &arguments, frame.rounds_to_nearest()) };
+            // SAFETY: the entry is of this call's function, and the caller's promise.
+            let call =
+                unsafe { known.call([resume, *stack], &arguments, frame.rounds_to_nearest()) };
             if call.is_small() {
                 return Action::Jump;
             }

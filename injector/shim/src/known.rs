@@ -32,6 +32,7 @@ pub struct Known {
 pub struct LocalCall<'a> {
     known: &'a Known,
     resume: usize,
+    caller: usize,
     arguments: &'a Arguments<'a>,
     rounds_to_nearest: bool,
 }
@@ -60,13 +61,14 @@ impl Known {
     /// `arguments` are those of a call of this function that is under way, and its own code is at `resume`.
     pub unsafe fn call<'a>(
         &'a self,
-        resume: usize,
+        [resume, caller]: [usize; 2],
         arguments: &'a Arguments,
         rounds_to_nearest: bool,
     ) -> LocalCall<'a> {
         LocalCall {
             known: self,
             resume,
+            caller,
             arguments,
             rounds_to_nearest,
         }
@@ -89,6 +91,10 @@ impl Intercepted for LocalCall<'_> {
 
     fn library(&self) -> &'static Path {
         self.known.library.name
+    }
+
+    fn caller(&self) -> usize {
+        self.caller
     }
 
     fn is_ilp64(&self) -> Option<bool> {

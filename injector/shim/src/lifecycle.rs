@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use gpu_offload_protocol::control::State;
-use gpu_offload_protocol::{Shared, ShimConfig};
+use gpu_offload_protocol::{Mode, Shared, ShimConfig};
 use gpu_offload_router::{self as router, Process, host, setup};
 
 use crate::switch::{self, STATUS};
@@ -20,6 +20,7 @@ static CONSTRUCTOR: extern "C" fn() = {
             set_up();
             if !origin::is_attached() {
                 register_handlers();
+                admit_profiler();
                 prepare_early_start();
                 take_in_modules(false);
                 if !redirect::has_blas() && !origin::gets_announcements() {
@@ -79,6 +80,7 @@ pub fn register_handlers() {
         entry::EARLY_START_DUE.store(false, Relaxed);
         STATUS.busy_threads.store(0, SeqCst);
         Process::begin_afresh();
+        admit_profiler();
     }
     extern "C" fn before_exit() {
         host::catch_panic(|| Process::if_any().map(Process::save));
@@ -90,6 +92,18 @@ pub fn register_handlers() {
             libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
             libc::atexit(before_exit);
         }
+    }
+}
+
+/// Lets the launcher's other child read Python's stacks under Yama, which admits only ancestors. This
+/// comes before the program's own code, which may name somebody else.
+fn admit_profiler() {
+    if let Some(shared) = setup()
+        .shared
+        .filter(|it| setup().config.mode == Mode::Record && it.has_rows())
+    {
+        // SAFETY: this prctl takes no pointers.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, shared.ledger.creator.get()) };
     }
 }
 

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpu_offload_common::Routine;
 use gpu_offload_format::Lost;
-use gpu_offload_probe::clock;
-use gpu_offload_procfs::process::Status;
+use gpu_offload_procfs::process::{self, Status};
 use gpu_offload_recorder::session::ledger::Total;
 use gpu_offload_recorder::session::recording::Recording;
 
@@ -103,7 +102,7 @@ impl Figures {
         for (cause, [earlier, current]) in &self.lost {
             page.labelled("cause", cause, earlier + current);
         }
-        let cpu_ns = clock::process_cpu_ns(std::process::id()).unwrap_or(0);
+        let cpu_ns = process::cpu_ns(std::process::id()).unwrap_or(0);
         let resident = Status::of("self").map_or(0, |own| u64::from(own.number("VmRSS")) << 10);
         #[rustfmt::skip]
         let plain: [(_, _, &dyn Display); 11] = [

@@ -178,9 +178,10 @@ fn store(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Option<
     );
     (verdict.level, verdict.kernels) = (Some(estimate.level), estimate.kernels.clone());
     verdict.cpu_times = estimate.cpu_times.clone();
-    verdict.walls_s = estimate
-        .pays
-        .then_some((estimate.wall_s, estimate.predicted_wall_s));
+    verdict.walls_s = estimate.pays.then_some((
+        estimate.working_s(),
+        estimate.at_work(estimate.predicted_wall_s),
+    ));
     let problem = verdict.store(hash, |_| false).err()?;
     Some(format!(
         "The verdict is not stored: {}; {}.",

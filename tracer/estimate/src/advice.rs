@@ -4,14 +4,11 @@ use gpu_offload_common::Reason;
 use gpu_offload_format::Source;
 
 use crate::estimate::Estimate;
+use crate::free_gain::{FreeGain, has_too_many_threads};
 use crate::judgement::Case;
 use crate::render::units::{count, flops, percent, times};
 use crate::routines::Row;
-use crate::workload::{Process, Workload};
-
-/// A core with AVX2 peaks at 32 GFLOP/s or more in double precision at 2 GHz, and a tuned library
-/// comes close. Half of that can be a shared core; much less is the library's fault.
-const SLOW_CORE_FLOPS: f64 = 11e9;
+use crate::workload::Workload;
 
 pub(crate) fn advice(workload: &Workload, estimate: &Estimate, case: Case) -> Vec<String> {
     let mut advice = Vec::new();
@@ -21,8 +18,9 @@ pub(crate) fn advice(workload: &Workload, estimate: &Estimate, case: Case) -> Ve
     }
     advice.extend(other_level(estimate));
     advice.extend(for_routes(estimate));
-    advice.extend(workload.processes.iter().find_map(too_many_threads));
-    advice.extend(workload.processes.iter().find_map(slow_library));
+    advice.extend(too_many_threads(workload));
+    advice.extend(slow_library(workload, estimate));
+    advice.extend(free_gain(workload, estimate));
     advice
 }
 
@@ -37,17 +35,20 @@ fn for_case(workload: &Workload, case: Case) -> Option<String> {
         .any(|trace| trace.summary.source == Source::Measure);
     Some(match case {
         Case::NoCalls if preloaded => {
-            "`measure` does not see level-1 routines, which cost more to move than to compute. Nor does \
-             it see statically linked programs: \
-             `sudo gpu-offload-trace -- COMMAND` can."
+            "There is nothing to offload, unless the command runs statically linked programs. `measure` does \
+             not see their calls, and `sudo gpu-offload-trace -- COMMAND` does."
         }
         Case::NoCalls if has_blas => {
             "The program has a BLAS library but left its matrix routines unused. If it computes \
-             in another phase, trace that; otherwise a profiler such as perf shows where the time goes."
+             in another phase, trace that."
         }
         Case::NoCalls => {
-            "No BLAS library was seen in use, so there is nothing to offload. A profiler such as \
-             perf shows where the time goes; only a port of that code can move it to a GPU."
+            "No BLAS library was seen in use, so there is nothing to offload. Only a port of the \
+             program's own code can move it to a GPU."
+        }
+        Case::OtherRoutines => {
+            "Routines on vectors cost more to move than to compute. A library that keeps all the data \
+             on the GPU can still gain, such as CuPy for NumPy code."
         }
         Case::Unexplained => {
             "Trace for longer, or from the start with `gpu-offload-trace -- COMMAND`. If the time \
@@ -108,50 +109,44 @@ fn for_routes(estimate: &Estimate) -> Option<String> {
     notable.any(is_missing).then(|| advice.into())
 }
 
-/// The library of `process` and its operations a second on one core, if that is too few.
-pub(crate) fn slow_rate(process: &Process) -> Option<(&str, f64)> {
-    let product = process.fastest_product.as_ref()?;
-    // The process's average is a low guess at the cores that a product had, so this errs toward
-    // calling the library fast.
-    let cores = process.cpu_s() / (process.end_s - process.start_s) / f64::from(process.callers);
-    // But one that idles between its calls still had a core during them.
-    let quota = if process.facts.cpus > 0.0 {
-        process.facts.cpus
+fn slow_library(workload: &Workload, estimate: &Estimate) -> Option<String> {
+    let library = estimate.baseline.slow_library()?;
+    let name = if library.path.is_empty() {
+        "The CPU library"
     } else {
-        1.0
+        &library.path
     };
-    let one_core = (quota / f64::from(process.callers)).min(1.0);
-    let cores = cores.max((process.cpu_s() / process.calls_s).min(one_core));
-    let per_core = product.rate / if cores > 0.0 { cores } else { 1.0 };
-    (per_core < SLOW_CORE_FLOPS).then_some((&product.library, per_core))
+    let cause = match has_too_many_threads(workload) {
+        true => {
+            "which too many threads can explain. Trace again with fewer; if it stays so, try a current OpenBLAS, MKL or BLIS"
+        }
+        false => {
+            "as a reference BLAS or a generic kernel does. A current OpenBLAS, MKL or BLIS is several times faster and free: switch first, then trace again"
+        }
+    };
+    let peak = Some(workload.cpu.core_flops).filter(|&it| it > 0.0);
+    let peak = peak
+        .map(|it| format!(" where this CPU can do {}", flops(it)))
+        .unwrap_or_default();
+    Some(format!(
+        "{name} works on large matrices at only {} a core in double precision{peak}, {cause}.",
+        flops(library.core_flops?)
+    ))
 }
 
-fn slow_library(process: &Process) -> Option<String> {
-    slow_rate(process).map(|(library, per_core)| {
-        let library = if library.is_empty() {
-            "The CPU library"
-        } else {
-            library
-        };
-        let cause = match too_many_threads(process) {
-            Some(_) => "which too many threads can explain. Trace again with fewer; if it stays so, try a current OpenBLAS, MKL or BLIS",
-            None => "as a reference BLAS or a generic kernel does. A current OpenBLAS, MKL or BLIS is several times faster and free: switch first, then trace again",
-        };
-        format!(
-            "{library} multiplies large matrices at only {} a core in double precision, {cause}.",
-            flops(per_core)
-        )
-    })
+/// Unless the verdict has said it.
+fn free_gain(workload: &Workload, estimate: &Estimate) -> Option<String> {
+    let sentence = FreeGain::of(workload, &estimate.baseline)?.sentence(workload);
+    (!estimate.reason.contains(&sentence)).then(|| format!("For free: {sentence}"))
 }
 
-/// A Python process can hold three pools (NumPy's, SciPy's and OpenMP's) that take turns.
-fn too_many_threads(process: &Process) -> Option<String> {
-    let (threads, cpus) = (process.facts.threads, process.facts.cpus.ceil());
-    (process.callers > 0 && cpus > 0.0 && f64::from(threads) > 3.0 * cpus + 1.0).then(|| {
+fn too_many_threads(workload: &Workload) -> Option<String> {
+    let (threads, cpus) = (workload.activity.threads, workload.activity.cpus.ceil());
+    has_too_many_threads(workload).then(|| {
         format!(
-            "{} has {threads} threads, but its cgroup and affinity allow {cpus} CPUs. If they are \
-             BLAS threads they hold each other up: set OMP_NUM_THREADS={cpus}.",
-            process.key()
+            "{threads} threads compute at once, but the job's cgroup and affinity allow {cpus} CPUs. If they are \
+             BLAS threads they hold each other up: set OMP_NUM_THREADS={}.",
+            (cpus / workload.overlap()).round().max(1.0)
         )
     })
 }

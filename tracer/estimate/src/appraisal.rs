@@ -5,9 +5,11 @@ use std::sync::Arc;
 use gpu_offload_common::policy::{Level, verdict};
 use gpu_offload_common::profile::{Model, Profile, Source};
 
+use crate::free_gain::{FreeGain, paying};
+use crate::gpu_memory::MemoryNeed;
 use crate::prediction::{Gpu, Range};
 use crate::replay::{Fate, Outcome, Replay};
-use crate::{MinSpeedup, Spent, Verdict, Workload, advice};
+use crate::{Baseline, MinSpeedup, Spent, Verdict, Workload};
 
 /// Appraises workloads for one GPU and one level.
 #[derive(Clone, Debug)]
@@ -27,16 +29,24 @@ pub struct Appraisal {
     pub pays: bool,
     /// The time that was traced.
     pub wall_s: f64,
-    /// Where it went.
+    /// The part in which the job slept.
+    pub idle_s: f64,
+    /// The part that was lost to other programs.
+    pub starved_s: f64,
+    /// Where the rest went.
     pub spent: Spent,
     /// The predicted time.
     pub predicted_wall_s: f64,
+    /// How far off that may be.
+    pub predicted_range: Range,
+    /// About how much of the GPU's memory the calls would take.
+    pub gpu_memory_bytes: f64,
     /// The longest that a process waits for the GPU's start-up and for routines' first calls.
     pub startup_s: f64,
     /// The time of the calls on the GPU, copies included.
     pub gpu_s: f64,
-    /// A CPU library that is slower than it need be, and its operations a second on one core.
-    pub slow_library: Option<(String, f64)>,
+    /// What the GPU is compared with.
+    pub baseline: Baseline,
 }
 
 impl Appraiser {
@@ -53,7 +63,7 @@ impl Appraiser {
     /// Replays `workload` on the calling thread.
     pub fn appraise(&self, workload: &Workload) -> Appraisal {
         let replay = Replay::with_model(workload, Arc::clone(&self.model));
-        let mut gpu_s = 0.0;
+        let (mut gpu_s, mut need) = (0.0, MemoryNeed::new(&workload.kinds));
         let scenarios = Range::scenarios(self.level, &self.gpu);
         // Most workloads have no call that the level accepts.
         let [outcome, low, high] = if replay.best_gain_s(self.level) == 0.0 {
@@ -62,7 +72,8 @@ impl Appraiser {
                 ..Outcome::default()
             })
         } else {
-            replay.run(scenarios, |_, fate| {
+            replay.run(scenarios, |call, fate| {
+                need.add(call, fate);
                 if let Fate::Gpu { seconds, .. } = fate {
                     gpu_s += seconds;
                 }
@@ -70,17 +81,27 @@ impl Appraiser {
         };
         let (wall_s, predicted_wall_s) = (workload.wall_s, outcome.wall_s);
         let range = Range::new(workload, [&outcome, &low, &high]);
-        let slow = workload.processes.iter().find_map(advice::slow_rate);
+        let gpu_memory_bytes = need.bytes(workload, &self.model);
+        let baseline = Baseline::new(workload);
+        let rival = FreeGain::rival(workload, &baseline, predicted_wall_s);
         let pays = verdict(wall_s, predicted_wall_s, range.high_s);
         Appraisal {
-            verdict: Verdict::of(pays, wall_s / predicted_wall_s, self.min_speedup),
+            verdict: if pays {
+                paying(workload, rival.as_ref(), predicted_wall_s, self.min_speedup)
+            } else {
+                Verdict::No
+            },
             pays,
-            wall_s,
+            wall_s: workload.traced_s(),
+            idle_s: workload.idle_s,
+            starved_s: workload.starved_s,
             spent: Spent::new(workload),
-            predicted_wall_s,
+            predicted_wall_s: predicted_wall_s + workload.idle_s,
+            predicted_range: range.plus(workload.idle_s),
+            gpu_memory_bytes,
             startup_s: outcome.startup_s,
             gpu_s,
-            slow_library: slow.map(|(library, rate)| (library.to_owned(), rate)),
+            baseline,
         }
     }
 }

@@ -1,20 +1,24 @@
 //! Putting an estimate together from replays, a verdict, notes and advice.
 
 use std::array::from_fn;
+use std::sync::Arc;
 
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::profile::Profile;
+use gpu_offload_common::profile::{Model, Profile};
 
+use crate::baseline::Baseline;
 use crate::breakdown::Parts;
+use crate::call_sites::call_sites;
 use crate::cpu_times::cpu_times;
 use crate::estimate::Estimate;
+use crate::gpu_memory::MemoryNeed;
 use crate::judgement::{Case, judge};
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
-use crate::replay::{Replay, Scenario};
-use crate::routines::{Row, Tally};
+use crate::replay::{Replay, Scenario, retime};
+use crate::routines::Tally;
 use crate::spent::Spent;
 use crate::verdict::{MinSpeedup, Verdict};
-use crate::workload::Workload;
+use crate::workload::{Call, Workload};
 use crate::{advice, notes, parallel};
 
 impl Estimate {
@@ -26,25 +30,34 @@ impl Estimate {
         level: Level,
         min_speedup: MinSpeedup,
     ) -> Self {
-        let replay = Replay::new(workload, profile);
-        let wall_s = workload.wall_s;
+        let model = Arc::new(Model::new(profile));
+        let replay = Replay::with_model(workload, Arc::clone(&model));
+        let mut need = MemoryNeed::new(&workload.kinds);
         let mut tally = Tally::new(&workload.kinds);
         let mut parts = Parts::new(&workload.kinds);
         let others: [_; 9] = from_fn(|i| {
             let mut others = Level::all().filter(|&other| other != level);
             others.nth(i).unwrap_or(level)
         });
-        let (at_others, ([outcome, low, high], spent, cpu_times)) = parallel::join(
-            || replay.run(others.map(Scenario::expected), |_, _| {}),
-            || {
-                let scenarios = Range::scenarios(level, &gpu);
-                let outcomes = replay.run(scenarios, |call, fate| {
-                    tally.add(call, fate);
-                    parts.add(call, fate);
-                });
-                (outcomes, Spent::new(workload), cpu_times(workload))
-            },
-        );
+        let (at_others, ([outcome, low, high], spent, cpu_times, baseline, ceiling)) =
+            parallel::join(
+                || replay.run(others.map(Scenario::expected), |_, _| {}),
+                || {
+                    let scenarios = Range::scenarios(level, &gpu);
+                    let outcomes = replay.run(scenarios, |call, fate| {
+                        tally.add(call, fate);
+                        parts.add(call, fate);
+                        need.add(call, fate);
+                    });
+                    (
+                        outcomes,
+                        Spent::new(workload),
+                        cpu_times(workload),
+                        Baseline::new(workload),
+                        ceiling(workload),
+                    )
+                },
+            );
         let own = Comparison::new(
             workload,
             profile,
@@ -57,7 +70,7 @@ impl Estimate {
             .zip(&at_others)
             .chain([(level, &outcome)]);
         let mut levels: Vec<_> = levels
-            .map(|(level, outcome)| LevelEstimate::new(level, wall_s, outcome.wall_s))
+            .map(|(level, outcome)| LevelEstimate::new(level, workload, outcome.wall_s))
             .collect();
         levels.sort_by_key(|estimate| estimate.level);
 
@@ -69,13 +82,17 @@ impl Estimate {
             conclusive: true,
             reason: String::new(),
             level: level.get(),
-            wall_s,
+            wall_s: workload.traced_s(),
+            idle_s: workload.idle_s,
+            starved_s: workload.starved_s,
+            baseline,
+            call_sites: call_sites(workload),
             spent,
             breakdown: parts.finish(workload, &spent),
-            ceiling: Some(wall_s / (wall_s - spent.offloadable_s)).filter(|it| it.is_finite()),
-            gpu_memory_bytes: gpu_memory_bytes(workload, &routines, profile),
+            ceiling,
+            gpu_memory_bytes: need.bytes(workload, &model),
             running_pid: workload.running_pid(),
-            predicted_wall_s: outcome.wall_s,
+            predicted_wall_s: own.predicted_wall_s,
             predicted_range: own.predicted_range,
             speedup: own.speedup,
             startup_s: outcome.startup_s,
@@ -96,18 +113,20 @@ impl Estimate {
             gpu,
         };
 
+        let best_gain_s = replay.best_gain_s(level);
         let (case, reason) = judge(
             &estimate,
-            workload.is_rewritten(),
-            replay.best_gain_s(level),
+            workload,
+            best_gain_s,
             profile.starting_s(),
             min_speedup,
         );
-        estimate.pays = case == Case::Pays;
+        estimate.pays = matches!(case, Case::Pays(_));
         estimate.conclusive = !matches!(case, Case::Unexplained | Case::Emptied);
-        estimate.verdict = match estimate.conclusive {
-            true => Verdict::of(estimate.pays, estimate.speedup, min_speedup),
-            false => Verdict::Unknown,
+        estimate.verdict = match case {
+            Case::Pays(verdict) => verdict,
+            _ if estimate.conclusive => Verdict::No,
+            _ => Verdict::Unknown,
         };
         estimate.reason = reason;
         if !estimate.pays {
@@ -135,21 +154,15 @@ impl Estimate {
     }
 }
 
-/// The largest call's share, for as many as overlap, and a gibibyte for CUDA. A kept matrix leaves as much
-/// free as it takes.
-fn gpu_memory_bytes(workload: &Workload, routines: &[Row], profile: &Profile) -> f64 {
-    const GIB: f64 = (1 << 30) as f64;
-    let needs = routines
-        .iter()
-        .filter(|row| row.gpu_s.is_some())
-        .map(|row| {
-            let bytes = row.largest.device_bytes().max(row.largest.footprint());
-            bytes * if row.bytes_spared > 0.0 { 2.0 } else { 1.0 }
-        });
-    // Calls are tiled, or take turns, to fit the card.
-    let card = Some(profile.machine.gpu_memory_bytes as f64).filter(|&it| it > 0.0);
-    needs.reduce(f64::max).map_or(0.0, |bytes| {
-        ((bytes * workload.overlap().round() / GIB + 1.0).ceil() * GIB)
-            .min(card.unwrap_or(f64::INFINITY))
-    })
+/// The speed-up if the long calls that a GPU can take cost nothing, unless nothing would be left.
+fn ceiling(workload: &Workload) -> Option<f64> {
+    let is_served = Vec::from_iter(
+        workload
+            .kinds
+            .iter()
+            .map(|it| it.is_routable() && it.shape.is_served()),
+    );
+    let is_free = |call: &Call| call.is_long() && is_served[call.kind as usize];
+    let [left_s] = retime(workload, |call| [f64::from(!is_free(call))]);
+    Some(workload.wall_s / left_s).filter(|&it| it < 1e5)
 }

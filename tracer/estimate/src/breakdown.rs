@@ -1,6 +1,7 @@
 //! The traced time, in parts that add up to it.
 
 use gpu_offload_common::Reason;
+use gpu_offload_format::{Work, WorkKind};
 use serde::Serialize;
 
 use crate::replay::Fate;
@@ -13,9 +14,9 @@ use crate::workload::{Call, Cover, Kind, Workload};
 pub struct Part {
     /// What it is, in words.
     pub name: String,
-    /// `gpu`, `cpu`, `other_blas`, `own` or `waiting`.
+    /// `gpu`, `cpu`, `other_blas`, `own`, `kernel` or `waiting`.
     pub kind: &'static str,
-    /// Its time. Where calls overlap, that counts for the one that began first.
+    /// Its time. Threads that run at once share theirs.
     pub seconds: f64,
 }
 
@@ -61,8 +62,23 @@ impl<'a> Parts<'a> {
                     seconds,
                 })),
             };
-        // Weighted rows can add up to more than the trace lasted.
-        let scale = (workload.wall_s / self.cover.seconds).min(1.0);
+        let (wall_s, calls_s) = (workload.wall_s, self.cover.seconds.min(workload.wall_s));
+        let mut outside = outside_calls(workload, spent, wall_s - calls_s);
+        let known_s: f64 = outside.iter().map(|it| it.seconds).sum();
+        // While one thread is in a call, others can be doing something else.
+        let busy_s: f64 = workload.threads.iter().map(|it| it.busy_s).sum();
+        let least_calls_s = calls_s.min(busy_s / workload.threads.len().max(1) as f64);
+        let is_sampled = workload.traces.iter().any(|it| !it.summary.work.is_empty());
+        let calls_s = if is_sampled {
+            (wall_s - known_s).clamp(least_calls_s, calls_s)
+        } else {
+            calls_s
+        };
+        // Weighted rows can add up to more than the trace lasted, and so can samples.
+        let scale = calls_s / self.cover.seconds;
+        outside
+            .iter_mut()
+            .for_each(|it| it.seconds *= ((wall_s - calls_s) / known_s).min(1.0));
         add(
             "gpu",
             "calls that would move to the GPU".into(),
@@ -80,28 +96,73 @@ impl<'a> Parts<'a> {
             add("cpu", format!("calls that stay: {why}"), scale * seconds);
         }
 
-        let outside_s = (workload.wall_s - self.cover.seconds).max(0.0);
-        let other_s = spent.sampled_s.min(outside_s);
-        // Only the time in which no process can have had a core is surely waiting.
-        let cpu_s: f64 = workload.processes.iter().map(|it| it.cpu_s()).sum();
-        let idle_s = if cpu_s > 0.0 {
-            workload.wall_s - cpu_s
+        let rest = if is_sampled {
+            "all else, which no sample shows"
         } else {
-            0.0
+            "all else, such as the program's own work"
         };
-        let waiting_s = idle_s.clamp(0.0, outside_s - other_s);
+        add("own", rest.into(), wall_s - calls_s - known_s);
+        outside
+            .into_iter()
+            .for_each(|it| add(it.kind, it.name, it.seconds));
         add(
-            "other_blas",
-            "other BLAS and LAPACK routines".into(),
-            other_s,
+            "waiting",
+            "idle, and left out of the speed-up".into(),
+            workload.idle_s,
         );
-        add("waiting", "waiting, at the least".into(), waiting_s);
         add(
-            "own",
-            "all else, such as the program's own work".into(),
-            outside_s - other_s - waiting_s,
+            "waiting",
+            "waiting for CPUs that other programs had, and left out".into(),
+            workload.starved_s,
         );
         parts.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         parts
     }
+}
+
+/// What is known of the `outside_s` in which no call was under way.
+fn outside_calls(workload: &Workload, spent: &Spent, outside_s: f64) -> Vec<Part> {
+    let part = |kind, name: &str, seconds| Part {
+        kind,
+        name: name.into(),
+        seconds,
+    };
+    let work = workload.traces.iter().flat_map(|it| &it.summary.work);
+    let scale = 1e-9 * workload.per_trace();
+    let mut parts = Vec::from_iter(work.map(
+        |Work {
+             kind,
+             name,
+             wall_ns,
+         }| {
+            let (kind, name) = match kind {
+                WorkKind::Blas => ("other_blas", format!("other BLAS and LAPACK: {name}")),
+                WorkKind::Fft => ("own", format!("FFT in {name}")),
+                WorkKind::Mpi => ("own", format!("MPI in {name}")),
+                WorkKind::Own => ("own", format!("own work in {name}")),
+                WorkKind::Kernel => ("kernel", "page faults and the kernel".into()),
+            };
+            part(kind, &name, scale * *wall_ns as f64)
+        },
+    ));
+    let other_s = if parts.is_empty() {
+        spent.sampled_s.min(outside_s)
+    } else {
+        0.0
+    };
+    parts.push(part(
+        "other_blas",
+        "other BLAS and LAPACK routines",
+        other_s,
+    ));
+    let cpu_s: f64 = workload.processes.iter().map(|it| it.cpu_s()).sum();
+    if workload.activity.ran_ns > 0 {
+        let waiting_s = workload.activity.waiting_ns as f64 * 1e-9 - workload.paused_s;
+        parts.push(part("waiting", "waiting", waiting_s.max(0.0)));
+    } else if cpu_s > 0.0 {
+        // Only the time in which no process can have had a core is surely waiting.
+        let waiting_s = (workload.wall_s - cpu_s).clamp(0.0, outside_s - other_s);
+        parts.push(part("waiting", "waiting, at the least", waiting_s));
+    }
+    parts
 }

@@ -4,7 +4,9 @@ use gpu_offload_common::policy::CpuTime;
 use gpu_offload_common::verdict::Kernel;
 use serde::Serialize;
 
+use crate::baseline::Baseline;
 use crate::breakdown::Part;
+use crate::call_sites::Site;
 use crate::prediction::{Comparison, Gpu, LevelEstimate, Range};
 use crate::routines::Row;
 use crate::spent::Spent;
@@ -29,18 +31,26 @@ pub struct Estimate {
     pub level: u8,
     /// The time that was traced.
     pub wall_s: f64,
-    /// Where it went.
+    /// The part in which the job slept. The other wall times have it too, and no speed-up does.
+    pub idle_s: f64,
+    /// The part that was lost to other programs. No other time has it.
+    pub starved_s: f64,
+    /// What the GPU is compared with.
+    pub baseline: Baseline,
+    /// Where the rest went.
     #[serde(flatten)]
     pub spent: Spent,
-    /// The same in parts that add up to it, longest first.
+    /// The traced time in parts that add up to it, longest first.
     pub breakdown: Vec<Part>,
+    /// The places whose calls cost most, longest first.
+    pub call_sites: Vec<Site>,
     /// The speed-up if the calls that can be offloaded took no time; none if they are the whole run.
     pub ceiling: Option<f64>,
     /// The predicted time.
     pub predicted_wall_s: f64,
     /// How far off that may be.
     pub predicted_range: Range,
-    /// The traced time over the predicted.
+    /// The time in which the job worked, over the predicted.
     pub speedup: f64,
     /// The longest that a process waits for the GPU's start-up and for routines' first calls.
     pub startup_s: f64,
@@ -72,10 +82,20 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// `seconds` as a part of the traced time.
+    /// The time in which the job worked, on a quiet machine.
+    pub fn working_s(&self) -> f64 {
+        self.wall_s - self.idle_s - self.starved_s
+    }
+
+    /// A predicted wall time, without the time in which the job sleeps.
+    pub fn at_work(&self, wall_s: f64) -> f64 {
+        wall_s - self.idle_s
+    }
+
+    /// `seconds` as a part of the time in which the job worked.
     pub(crate) fn share(&self, seconds: f64) -> f64 {
-        if self.wall_s > 0.0 {
-            seconds / self.wall_s
+        if self.working_s() > 0.0 {
+            seconds / self.working_s()
         } else {
             0.0
         }

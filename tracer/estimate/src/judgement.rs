@@ -1,10 +1,12 @@
 //! The verdict, and its one sentence.
 
-use gpu_offload_common::policy::{LEAST_SPEEDUP, verdict};
+use gpu_offload_common::policy::LEAST_SPEEDUP;
 
 use crate::estimate::Estimate;
+use crate::free_gain::{FreeGain, paying};
 use crate::render::units::{percent, seconds, times};
 use crate::verdict::{MinSpeedup, Verdict};
+use crate::workload::Workload;
 
 /// A cause is named in the verdict if it takes this much of the run.
 const LARGE_SHARE: f64 = 0.2;
@@ -12,7 +14,7 @@ const LARGE_SHARE: f64 = 0.2;
 /// What the verdict rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Case {
-    Pays,
+    Pays(Verdict),
     Unexplained,
     Emptied,
     NoCalls,
@@ -20,38 +22,65 @@ pub(crate) enum Case {
     TooShort,
     Doubtful,
     FewLongCalls,
+    OtherRoutines,
     NoGain,
 }
 
 /// `best_gain_s` is the most that one process would save if the GPU's `startup_s` were nothing.
 pub(crate) fn judge(
     estimate: &Estimate,
-    is_rewritten: bool,
+    workload: &Workload,
     best_gain_s: f64,
     startup_s: f64,
     min_speedup: MinSpeedup,
 ) -> (Case, String) {
-    let Estimate {
-        wall_s,
-        speedup,
-        predicted_range: range,
-        ..
-    } = *estimate;
+    let (wall_s, predicted_s) = (workload.wall_s, estimate.at_work(estimate.predicted_wall_s));
+    let (speedup, range) = (
+        estimate.speedup,
+        estimate.predicted_range.plus(-estimate.idle_s),
+    );
     let gpu = &estimate.gpu.name;
     let share = |part_s| percent(estimate.share(part_s));
     let is_large = |part_s| estimate.share(part_s) >= LARGE_SHARE;
-    let (wall, predicted) = (seconds(wall_s), seconds(estimate.predicted_wall_s));
+    let of_work = if estimate.idle_s > 0.0 {
+        " of work"
+    } else {
+        ""
+    };
+    let (wall, predicted) = (seconds(wall_s) + of_work, seconds(predicted_s));
 
-    if verdict(wall_s, estimate.predicted_wall_s, range.high_s) {
-        let faster = times(speedup);
-        let is_marginal = Verdict::of(true, speedup, min_speedup) == Verdict::Marginal;
-        let how = if is_marginal { " only marginally" } else { "" };
-        let text = format!(
-            "A GPU pays{how}: {wall} would take about {predicted} with {gpu}, {faster} as fast."
-        );
-        return (Case::Pays, text);
+    if estimate.gpus[0].pays {
+        let rival = FreeGain::rival(workload, &estimate.baseline, predicted_s);
+        let verdict = paying(workload, rival.as_ref(), predicted_s, min_speedup);
+        let how = if verdict == Verdict::Marginal {
+            " only marginally"
+        } else {
+            ""
+        };
+        let text = match rival {
+            None => format!(
+                "A GPU pays{how}: {wall} would take about {predicted} with {gpu}, {} as fast.",
+                times(speedup)
+            ),
+            Some(free) => {
+                let beyond = match free.wall_s > LEAST_SPEEDUP * predicted_s {
+                    true => format!("A GPU pays{how} beyond that"),
+                    false => "A GPU adds nothing to that".into(),
+                };
+                format!(
+                    "Most of the gain is free: {} {beyond}: about {predicted} with {gpu}.",
+                    free.sentence(workload)
+                )
+            }
+        };
+        return (Case::Pays(verdict), text);
     }
-    let unexplained_s = estimate.spent.unattributed_s + estimate.spent.inner_s;
+    let other = estimate
+        .breakdown
+        .iter()
+        .filter(|it| it.kind == "other_blas");
+    let other_s: f64 = other.map(|it| it.seconds).sum();
+    let unexplained_s = estimate.spent.unexplained_s + estimate.spent.inner_s;
     if is_large(unexplained_s)
         && unexplained_s > estimate.spent.unreachable_s - estimate.spent.inner_s
     {
@@ -61,12 +90,18 @@ pub(crate) fn judge(
         );
         return (Case::Unexplained, text);
     }
-    if is_rewritten && estimate.routines.is_empty() {
+    if workload.is_rewritten() && estimate.routines.is_empty() {
         let text =
             "This trace cannot tell: another tool rewrote it, and no matrix routine is left.";
         return (Case::Emptied, text.into());
     }
-    let (case, why) = if estimate.routines.is_empty() {
+    let (case, why) = if is_large(other_s) && other_s > estimate.spent.calls_s {
+        let part = share(other_s);
+        (
+            Case::OtherRoutines,
+            format!("{part} of the time is in BLAS and LAPACK routines that are not offloaded"),
+        )
+    } else if estimate.routines.is_empty() {
         (
             Case::NoCalls,
             format!("no matrix routine of BLAS or LAPACK was called in {wall}"),
@@ -76,7 +111,7 @@ pub(crate) fn judge(
             && wall_s > LEAST_SPEEDUP * (wall_s - estimate.spent.unreachable_s))
     {
         let part = share(estimate.spent.unreachable_s);
-        let why = format!("{part} of the time is in calls that a preloaded library cannot take");
+        let why = format!("{part} of the time is in calls that cannot be reached");
         return (
             Case::Unreachable,
             format!("Offloading does not pay: {why}."),

@@ -8,10 +8,14 @@
 mod advice;
 mod appraisal;
 mod assemble;
+mod baseline;
 mod break_even;
 mod breakdown;
+mod call_sites;
 mod cpu_times;
 mod estimate;
+mod free_gain;
+mod gpu_memory;
 mod judgement;
 mod notes;
 mod parallel;
@@ -25,8 +29,10 @@ mod verdict;
 mod workload;
 
 pub use appraisal::{Appraisal, Appraiser};
+pub use baseline::{Baseline, LibraryUse};
 pub use break_even::{BreakEven, break_even_table};
 pub use breakdown::Part;
+pub use call_sites::Site;
 pub use estimate::Estimate;
 pub use period::{Period, parse_instant};
 pub use prediction::{Comparison, Gpu, LevelEstimate, Range};

@@ -16,10 +16,37 @@ use crate::workload::{Trace, Workload};
 const NOTABLE_SHARE: f64 = 0.01;
 
 pub(crate) fn notes(workload: &Workload, estimate: &Estimate, profile: &Profile) -> Vec<String> {
-    let mut notes = about_calls(workload, estimate);
+    let mut notes = about_machine(workload, estimate);
+    notes.extend(about_calls(workload, estimate));
     notes.extend(about_profile(estimate, profile));
     notes.extend(about_traces(workload));
     notes
+}
+
+fn about_machine(workload: &Workload, estimate: &Estimate) -> Vec<String> {
+    let starved = (estimate.starved_s > 0.0).then(|| {
+        format!(
+            "The machine was busy, and the program was starved of CPU: threads that wanted one had it {} of the \
+             time. About {} is taken off the traced times for that. A trace on a quiet machine is surer.",
+            percent(estimate.baseline.cpu_share.unwrap_or(1.0)),
+            seconds(estimate.starved_s)
+        )
+    });
+    let idle = (estimate.idle_s > 0.0).then(|| {
+        format!(
+            "The program was idle for {} of {}, which is left out. With it, the whole run would take {}.",
+            seconds(estimate.idle_s),
+            seconds(estimate.wall_s),
+            seconds(estimate.predicted_wall_s)
+        )
+    });
+    let unsampled = workload.traces.iter().find_map(|it| it.summary.unsampled.as_ref()).map(|why| {
+        format!(
+            "Threads could not be sampled ({why}), so the time outside calls is not named. Set \
+             kernel.perf_event_paranoid to 2, allow perf_event_open in the container, or trace as root."
+        )
+    });
+    [starved, idle, unsampled].into_iter().flatten().collect()
 }
 
 fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
@@ -43,9 +70,8 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
          before a script or mpirun. It cannot be attached, and its arrays are copied once more.",
     );
     note(
-        estimate.spent.unattributed_s,
-        "is inside BLAS libraries but not credited: calls that began before the trace, and \
-         routines that are not traced, such as those of level 1.",
+        estimate.spent.unexplained_s,
+        "is inside BLAS libraries but not credited, since the trace does not show what calls it is of.",
     );
     note(
         workload.covered_s(|kind| kind.cut == Cut::End),
@@ -124,7 +150,7 @@ fn about_traces(workload: &Workload) -> Vec<String> {
         (
             hosts.len() > 1,
             "The traces are from several hosts, and are taken as one job on one GPU. \
-             `gpu-offload fleet report` judges each process on its own.",
+             `gpu-offload fleet report` gives each host a GPU of its own.",
         ),
         (
             any(|trace| trace.summary.source == Source::Attach),

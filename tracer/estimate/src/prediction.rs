@@ -124,6 +124,14 @@ impl Range {
         ]
     }
 
+    /// Both ends later by so much.
+    pub(crate) fn plus(self, seconds: f64) -> Self {
+        Self {
+            low_s: self.low_s + seconds,
+            high_s: self.high_s + seconds,
+        }
+    }
+
     /// From the outcomes of [`Range::scenarios`].
     pub(crate) fn new(workload: &Workload, [expected, low, high]: [&Outcome; 3]) -> Self {
         let at_stake_s = (workload.wall_s - expected.wall_s).abs();
@@ -157,10 +165,11 @@ fn time_if_fastest(workload: &Workload, profile: &Profile, gpu: &Gpu, level: Lev
 }
 
 impl LevelEstimate {
-    pub(crate) fn new(level: Level, wall_s: f64, predicted_wall_s: f64) -> Self {
+    pub(crate) fn new(level: Level, workload: &Workload, predicted_wall_s: f64) -> Self {
+        let wall_s = workload.wall_s;
         Self {
             level: level.get(),
-            predicted_wall_s,
+            predicted_wall_s: predicted_wall_s + workload.idle_s,
             saved_s: wall_s - predicted_wall_s,
             speedup: speedup(wall_s, predicted_wall_s),
         }
@@ -188,8 +197,8 @@ impl Comparison {
         Self {
             gpu,
             pays,
-            predicted_wall_s,
-            predicted_range,
+            predicted_wall_s: predicted_wall_s + workload.idle_s,
+            predicted_range: predicted_range.plus(workload.idle_s),
             speedup,
         }
     }

@@ -1,6 +1,6 @@
 //! Where the traced time went.
 
-use gpu_offload_format::{Cut, Reach};
+use gpu_offload_format::{Cut, Reach, Source, WorkKind};
 use serde::Serialize;
 
 use crate::workload::{Cover, Workload};
@@ -21,6 +21,9 @@ pub struct Spent {
     /// The part of that which is outside all traced calls.
     #[serde(skip)]
     pub(crate) sampled_s: f64,
+    /// The part of it that may be calls which a GPU could take.
+    #[serde(skip)]
+    pub(crate) unexplained_s: f64,
     /// The part in inner calls of an outer one that may have begun before the trace.
     #[serde(skip)]
     pub(crate) inner_s: f64,
@@ -74,7 +77,32 @@ impl Spent {
             unreachable_s,
             unattributed_s: sizeless_s + sampled_s,
             sampled_s,
+            unexplained_s: sizeless_s + sampled_s.min(doubtful_blas_s(workload)),
             inner_s,
         }
     }
+}
+
+/// The most time in BLAS code outside the rows that can be of calls which the trace has missed.
+fn doubtful_blas_s(workload: &Workload) -> f64 {
+    const LEVEL_1: [&str; 8] = [
+        "amax", "asum", "axpy", "copy", "dot", "nrm2", "scal", "swap",
+    ];
+    let is_level_1 =
+        |name: &str| LEVEL_1.iter().any(|it| name.contains(it)) && !name.contains("gemm");
+    let each = workload.traces.iter().map(|trace| {
+        let summary = &trace.summary;
+        let has_all = summary.source == Source::Command
+            && !trace.sampled
+            && summary.lost == Default::default();
+        let doubtful = summary
+            .work
+            .iter()
+            .filter(|it| it.kind == WorkKind::Blas && !has_all && !is_level_1(&it.name));
+        match summary.work.is_empty() {
+            true => f64::INFINITY,
+            false => doubtful.map(|it| it.wall_ns as f64 * 1e-9).sum(),
+        }
+    });
+    each.sum()
 }

@@ -115,6 +115,21 @@ columns! {
     TracePaused "trace_paused_ns" Int |r| r.summary.paused_ns;
     RepeatsA "a_repeats" Int |r| r.call.repeats[0].into();
     RepeatsB "b_repeats" Int |r| r.call.repeats[1].into();
+    Group "process_group" Text |r| &r.process.group;
+    Rank "rank" Int |r| r.process.rank.unwrap_or(0).into();
+    IsRank "is_rank" Bool |r| r.process.rank.is_some();
+    MainScript "main_script" Text |r| r.process.main_script.as_deref().unwrap_or_default();
+    CpuModel "cpu_model" Text |r| &r.summary.cpu.model;
+    VectorBits "cpu_vector_bits" Int |r| r.summary.cpu.vector_bits.into();
+    CoreFlops "cpu_core_flops" Float |r| r.summary.cpu.core_flops;
+    ThreadsPerCore "cpu_threads_per_core" Int |r| r.summary.cpu.threads_per_core.into();
+    TraceCpus "trace_cpus" Float |r| r.summary.activity.cpus;
+    TraceThreads "trace_threads" Int |r| r.summary.activity.threads.into();
+    TraceRan "trace_ran_ns" Int |r| r.summary.activity.ran_ns;
+    TraceQueued "trace_queued_ns" Int |r| r.summary.activity.queued_ns;
+    TraceDenied "trace_denied_ns" Int |r| r.summary.activity.denied_ns;
+    TraceStarved "trace_starved_ns" Int |r| r.summary.activity.starved_ns;
+    TraceIdle "trace_idle_ns" Int |r| r.summary.activity.idle_ns;
 }
 
 impl Column {

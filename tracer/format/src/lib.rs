@@ -17,6 +17,7 @@ mod encode;
 mod fault;
 mod read;
 mod recover;
+mod sampled;
 mod summary;
 mod tail;
 mod write;
@@ -24,6 +25,7 @@ mod write;
 pub use call::{Call, Cut, Reach};
 pub use duplicates::Duplicates;
 pub use read::Reader;
+pub use sampled::{Activity, CallSite, Cpu, Work, WorkKind};
 pub use summary::{Library, Lost, Process, Source, Summary, host_folder};
 pub use write::Writer;
 

@@ -5,13 +5,15 @@ use rustc_hash::FxHashMap;
 use crate::columns::Column::{self, *};
 use crate::decode::{Batch, Table};
 use crate::fault::Fault;
-use crate::{Process, Summary, VERSION};
+use crate::{Activity, Cpu, Process, Summary, VERSION};
 
 #[rustfmt::skip]
 const COLUMNS: &[Column] = &[
     Start, Duration, Pid, Library, Program, Script, CommandHash, Ppid, Forked, Cpus, ProcessStart,
     ProcessWall, ProcessCpu, Unattributed, TraceStart, TraceWall, LostCalls, Version, Host, User,
-    Cgroup, Container, Job, SawStart, SawExit, Threads, TraceSource, TracePaused,
+    Cgroup, Container, Job, SawStart, SawExit, Threads, TraceSource, TracePaused, CpuModel, VectorBits,
+    CoreFlops, ThreadsPerCore, TraceCpus, TraceThreads, TraceRan, TraceQueued, TraceDenied, TraceStarved, TraceIdle,
+    Group, Rank, IsRank, MainScript,
 ];
 
 /// What is learned from the rows beside the summary.
@@ -165,6 +167,7 @@ pub(crate) fn recover(table: &Table, summary: &mut Summary) -> Result<Recovered,
             process.threads = process.threads.max(batch.or_zero(Threads, row)?);
             if summary.is_rebuilt {
                 summary.paused_ns = summary.paused_ns.max(batch.or_zero(TracePaused, row)?);
+                recover_activity(batch, row, summary)?;
             }
             lost = batch.or_zero::<u64>(LostCalls, row)?.max(lost);
             let Some(span) = place.checked_sub(listed).map(|place| &mut spans[place]) else {
@@ -186,7 +189,7 @@ pub(crate) fn recover(table: &Table, summary: &mut Summary) -> Result<Recovered,
             {
                 summary.libraries.push(crate::Library {
                     path: path.clone(),
-                    cpu_ns: 0,
+                    ..Default::default()
                 });
             }
         }
@@ -215,6 +218,41 @@ pub(crate) fn recover(table: &Table, summary: &mut Summary) -> Result<Recovered,
     })
 }
 
+/// Takes them from the row that was saved last.
+fn recover_activity(batch: &Batch, row: usize, summary: &mut Summary) -> Result<(), Fault> {
+    let positive = |column| {
+        batch
+            .float(column, row)
+            .filter(|it| it.is_finite() && *it > 0.0)
+            .unwrap_or(0.0)
+    };
+    if positive(CoreFlops) > summary.cpu.core_flops {
+        summary.cpu = Cpu {
+            model: batch.text(CpuModel, row).into(),
+            vector_bits: batch.or_zero(VectorBits, row)?,
+            core_flops: positive(CoreFlops),
+            threads_per_core: batch.or_zero(ThreadsPerCore, row)?,
+        };
+    }
+    let (ran_ns, idle_ns) = (
+        batch.or_zero(TraceRan, row)?,
+        batch.or_zero(TraceIdle, row)?,
+    );
+    if (ran_ns, idle_ns) > (summary.activity.ran_ns, summary.activity.idle_ns) {
+        summary.activity = Activity {
+            ran_ns,
+            idle_ns,
+            queued_ns: batch.or_zero(TraceQueued, row)?,
+            denied_ns: batch.or_zero(TraceDenied, row)?,
+            starved_ns: batch.or_zero(TraceStarved, row)?,
+            threads: batch.or_zero(TraceThreads, row)?,
+            cpus: positive(TraceCpus),
+            ..Activity::default()
+        };
+    }
+    Ok(())
+}
+
 /// A row's totals count from the process's start. How much came before the trace's, only the footer
 /// said, so they are taken to have grown evenly.
 fn apportion(process: &mut Process, start_ns: i64) {
@@ -241,6 +279,9 @@ fn process_of(batch: &Batch, row: usize) -> Result<Process, Fault> {
         cgroup: text(Cgroup),
         container: text(Container),
         job: text(Job),
+        group: text(Group),
+        rank: (batch.or_zero::<u8>(IsRank, row)? != 0).then_some(batch.or_zero(Rank, row)?),
+        main_script: Some(text(MainScript)).filter(|script| !script.is_empty()),
         program: text(Program),
         script: Some(text(Script)).filter(|script| !script.is_empty()),
         command_hash: text(CommandHash),

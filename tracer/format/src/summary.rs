@@ -3,6 +3,8 @@
 use gpu_offload_common::command::Identity;
 use serde::{Deserialize, Serialize};
 
+use crate::sampled::{Activity, CallSite, Cpu, Work};
+
 /// The run as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +15,8 @@ pub struct Summary {
     pub host: String,
     /// When watching began.
     pub start_ns: i64,
+    /// How far the system's clock had been set forward by then, since the agent started.
+    pub clock_step_ns: i64,
     /// How long it lasted.
     pub wall_ns: u64,
     /// The part during which the recorder kept some thread paused.
@@ -31,6 +35,16 @@ pub struct Summary {
     pub processes: Vec<Process>,
     /// The files that define a routine.
     pub libraries: Vec<Library>,
+    /// The machine's CPU.
+    pub cpu: Cpu,
+    /// Whether the processes ran or waited.
+    pub activity: Activity,
+    /// Where the time outside the calls went, longest first.
+    pub work: Vec<Work>,
+    /// Why threads could not be sampled, if so.
+    pub unsampled: Option<String>,
+    /// The costliest places that made calls, longest first.
+    pub call_sites: Vec<CallSite>,
     /// What is missing from the rows.
     pub lost: Lost,
     /// Whether the footer was gone, so that this holds only what the rows say: processes that made
@@ -40,6 +54,13 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// When `process` was first watched, by the clock as it is in this file.
+    pub fn start_of(&self, process: &Process) -> i64 {
+        process
+            .start_ns
+            .saturating_add(self.clock_step_ns.saturating_sub(process.clock_step_ns))
+    }
+
     /// What names `process` among those of all hosts and all files.
     pub fn process_id(&self, process: &Process) -> String {
         let start_us = process.start_ns.div_euclid(1000);
@@ -89,7 +110,7 @@ pub struct Process {
     pub ppid: u32,
     /// Its real user.
     pub uid: u32,
-    /// That user's name, or the number if it has none. This and the next three are empty if unknown.
+    /// That user's name, or the number if it has none. This and the next four are empty if unknown.
     pub user: String,
     /// The path of its control group.
     pub cgroup: String,
@@ -97,6 +118,12 @@ pub struct Process {
     pub container: String,
     /// The id of its Slurm job.
     pub job: String,
+    /// The same for all processes of its host that are one run: a script and its workers, or a job's ranks.
+    pub group: String,
+    /// Its rank in a parallel job.
+    pub rank: Option<u32>,
+    /// For a worker, the script that it works for.
+    pub main_script: Option<String>,
     /// [`Identity::program`].
     pub program: String,
     /// [`Identity::script`].
@@ -108,6 +135,8 @@ pub struct Process {
     pub command_line: Option<Vec<String>>,
     /// When it was first watched. Rows name their process by `pid` and this time's microsecond.
     pub start_ns: i64,
+    /// [`Summary::clock_step_ns`] at that time.
+    pub clock_step_ns: i64,
     /// How long it was watched.
     pub wall_ns: u64,
     /// The CPU time of all its threads meanwhile.
@@ -156,6 +185,8 @@ pub struct Library {
     pub path: String,
     /// CPU time in its code, over all threads and processes, from CPU samples.
     pub cpu_ns: u64,
+    /// The function in which its calls multiplied matrices, or else spent most time; empty if unknown.
+    pub kernel: String,
 }
 
 /// What a trace lacks, by cause.

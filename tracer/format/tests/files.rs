@@ -26,6 +26,7 @@ fn summary() -> Summary {
     let library = |path: &str| Library {
         path: path.into(),
         cpu_ns: 5,
+        kernel: String::new(),
     };
     Summary {
         source: Source::Command,

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use nix::time::ClockId;
-use nix::unistd::Pid;
 
 pub const MICROSECOND: u64 = 1000;
 pub const MILLISECOND: u64 = 1_000_000;
@@ -23,10 +22,6 @@ pub fn now() -> u64 {
 
 pub fn thread_cpu_ns() -> u64 {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
-}
-
-pub fn process_cpu_ns(pid: u32) -> Option<u64> {
-    read(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok()?)
 }
 
 /// Turns readings of [`now`] into Unix time.

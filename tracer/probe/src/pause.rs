@@ -14,9 +14,9 @@ use std::thread::JoinHandle;
 
 use aya::maps::{MapData, RingBuf};
 use gpu_offload_ebpf::{Notice, WAIT_CLAIMED};
-use gpu_offload_procfs::process::allowed_cpus;
+use gpu_offload_procfs::process;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
 use tokio::sync::mpsc::UnboundedSender;
@@ -100,10 +100,7 @@ pub struct Catchers {
 
 /// The CPUs that catchers run on. Pausing needs two.
 pub fn cpus() -> Vec<usize> {
-    sched_getaffinity(Pid::from_raw(0)).map_or_else(
-        |_| vec![0],
-        |set| allowed_cpus(&set).take(MOST_CATCHERS).collect(),
-    )
+    Vec::from_iter(process::affinity(0).into_iter().take(MOST_CATCHERS))
 }
 
 impl Catchers {

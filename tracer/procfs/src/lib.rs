@@ -6,6 +6,7 @@
 pub mod capability;
 pub mod cgroup;
 pub mod labels;
+pub mod lineage;
 pub mod mappings;
 pub mod process;
 pub mod users;

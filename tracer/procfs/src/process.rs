@@ -7,11 +7,15 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Duration;
 
 use gpu_offload_common::Problem;
 use gpu_offload_common::command::Identity;
 use nix::sched::{CpuSet, sched_getaffinity};
+use nix::time::ClockId;
 use nix::unistd::Pid;
+
+use crate::cgroup;
 
 pub fn read(pid: impl Display, name: &str) -> Option<Vec<u8>> {
     const MOST_BYTES: u64 = 2 << 20;
@@ -51,6 +55,15 @@ impl Status {
             .unwrap_or(0)
     }
 
+    /// Its id in its own PID namespace.
+    pub fn innermost_id(&self) -> Option<u32> {
+        let ids = self
+            .0
+            .lines()
+            .find_map(|line| line.strip_prefix("NSpid:"))?;
+        ids.split_whitespace().last()?.parse().ok()
+    }
+
     fn has_ended(&self) -> bool {
         matches!(self.word("State"), Some("Z" | "X")) && self.number("Threads") <= 1
     }
@@ -67,14 +80,92 @@ pub fn is_debugged(pid: u32) -> bool {
     debugger != 0 && fs::metadata(format!("/proc/self/task/{debugger}")).is_err()
 }
 
+/// Whether `/proc` is that of this PID namespace.
+pub fn is_proc_ours() -> bool {
+    fs::read_link("/proc/self").ok() == Some(std::process::id().to_string().into())
+}
+
+/// A field of a `stat` file, by its number in proc(5).
+fn stat_field(pid: u32, file: &str, number: usize) -> Option<String> {
+    // The second is the name, which may hold anything and ends at the last parenthesis.
+    let stat = read_text(pid, file)?;
+    Some(
+        stat.rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(number - 3)?
+            .into(),
+    )
+}
+
 /// Whether it is a fork that has not called `exec`.
 pub fn is_fork(pid: u32) -> bool {
-    // The name, which may hold anything, ends at the last parenthesis. The flags come seventh after it.
-    let flags = read_text(pid, "stat").and_then(|stat| {
-        let (_, fields) = stat.rsplit_once(')')?;
-        fields.split_whitespace().nth(6)?.parse::<u32>().ok()
-    });
+    let flags = stat_field(pid, "stat", 9).and_then(|it| it.parse::<u32>().ok());
     flags.is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u32 != 0)
+}
+
+/// When it was forked, in ticks since boot.
+pub fn start_ticks(pid: u32) -> Option<u64> {
+    stat_field(pid, "stat", 22)?.parse().ok()
+}
+
+/// The user time of the children that it has waited for.
+pub fn children_ticks(pid: u32) -> Option<u64> {
+    stat_field(pid, &format!("task/{pid}/stat"), 16)?
+        .parse()
+        .ok()
+}
+
+pub fn waits_for_disk(pid: u32, tid: u32) -> bool {
+    stat_field(pid, &format!("task/{tid}/stat"), 3).is_some_and(|state| state == "D")
+}
+
+/// The CPU time of all its threads, those that have ended too.
+pub fn cpu_ns(pid: u32) -> Option<u64> {
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok()?;
+    Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
+}
+
+/// What the scheduler has done with a thread so far.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Schedule {
+    pub ran_ns: u64,
+    /// The time for which it waited for a CPU.
+    pub queued_ns: u64,
+    /// How often it was given one.
+    pub turns: u64,
+}
+
+impl Schedule {
+    pub fn of(pid: u32, tid: u32) -> Option<Self> {
+        let text = read_text(pid, &format!("task/{tid}/schedstat"))?;
+        let mut numbers = text.split_whitespace().map(|it| it.parse().ok());
+        Some(Self {
+            ran_ns: numbers.next()??,
+            queued_ns: numbers.next()??,
+            turns: numbers.next()??,
+        })
+    }
+}
+
+/// For how long each CPU has been busy.
+pub fn busy_cpus_ns() -> HashMap<usize, u64> {
+    const TICK_NS: u64 = 10_000_000;
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let cpus = stat.lines().filter_map(|line| {
+        let mut words = line.strip_prefix("cpu")?.split(' ');
+        let cpu = words.next()?.parse().ok()?;
+        // User, nice and system time.
+        let ticks = words.take(3).map(|it| it.parse::<u64>().ok());
+        Some((cpu, ticks.sum::<Option<u64>>()? * TICK_NS))
+    });
+    cpus.collect()
+}
+
+/// The processes that one of its threads has started.
+pub fn children(pid: u32, tid: u32) -> Vec<u32> {
+    let list = read_text(pid, &format!("task/{tid}/children")).unwrap_or_default();
+    Vec::from_iter(list.split_whitespace().filter_map(|it| it.parse().ok()))
 }
 
 /// The process that `--pid` means: given a thread, its process.
@@ -178,15 +269,16 @@ pub fn auxiliary_value(pid: u32, kind: u64) -> Option<u64> {
     entry.map(|&[_, value]| u64::from_ne_bytes(value))
 }
 
-/// The CPUs that its affinity and its cgroup's `quota` allow.
-pub fn cpus(pid: u32, quota: Option<f64>) -> f64 {
-    let allowed =
-        sched_getaffinity(Pid::from_raw(pid as i32)).map_or(0, |set| allowed_cpus(&set).count());
-    quota.map_or(allowed as f64, |quota| quota.min(allowed as f64))
+/// The CPUs that its affinity and its cgroup's quota allow.
+pub fn cpus(pid: u32) -> f64 {
+    let allowed = affinity(pid).len() as f64;
+    cgroup::cpu_quota(pid).map_or(allowed, |quota| quota.min(allowed))
 }
 
-pub fn allowed_cpus(set: &CpuSet) -> impl Iterator<Item = usize> {
-    (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true))
+/// The CPUs on which a thread may run; 0 stands for the calling one.
+pub fn affinity(tid: u32) -> Vec<usize> {
+    let set = sched_getaffinity(Pid::from_raw(tid as i32)).unwrap_or_default();
+    Vec::from_iter((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)))
 }
 
 /// Whether a thread still has the frame that began with `caller` on the stack at `sp`.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgGroup, Parser};
-use gpu_offload_common::Problem;
+use gpu_offload_common::{Problem, store};
 use gpu_offload_probe::kernel::Settings;
 use gpu_offload_probe::tuning::Tuning;
 
@@ -81,7 +81,7 @@ pub struct Overhead(pub Option<f64>);
 
 impl Options {
     pub fn from_command_line() -> Result<Self, Problem> {
-        let options = Self::try_parse().map_err(|error| {
+        let mut options = Self::try_parse().map_err(|error| {
             if !error.use_stderr() {
                 error.exit();
             }
@@ -109,6 +109,9 @@ impl Options {
                 "nothing to trace",
                 "give --pid PID, --cgroup PATH, --all or -- COMMAND",
             ));
+        }
+        if !options.all {
+            options.output = options.output.as_deref().map(store::expand);
         }
         Ok(options)
     }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_offload_common::Problem;
-use gpu_offload_common::store::Sink;
+use gpu_offload_common::store::{self, Sink};
 use gpu_offload_protocol::Ledger;
 use gpu_offload_protocol::control::{Request, State};
 use gpu_offload_ptrace::{Borrowed, Image, Stopped, io_error};
@@ -36,7 +36,7 @@ pub struct Args {
 /// Returns once calls are no longer routed.
 pub fn run(args: &Args) -> Result<(), Problem> {
     let target = Target::find(args.pid)?;
-    let open = |path| Sink::open(path).map_err(|error| unwritable(path, &error));
+    let open = |path| Sink::open(&store::expand(path)).map_err(|error| unwritable(path, &error));
     let sink = args.report.as_deref().map(open).transpose()?;
     let image = target
         .image()

@@ -24,9 +24,9 @@ pub fn hide_arguments(count: usize) {
     };
 }
 
-/// Points every inherited descriptor but `keep` at /dev/null, so that the far end of a pipe sees
+/// Points every inherited descriptor but those to `keep` at /dev/null, so that the far end of a pipe sees
 /// it close when the command closes it. The launcher's own descriptors are all close-on-exec.
-pub fn release_files(keep: RawFd) {
+pub fn release_files(keep: &[RawFd]) {
     let (Ok(null), Ok(open)) = (
         std::fs::File::open("/dev/null"),
         std::fs::read_dir("/proc/self/fd"),
@@ -34,7 +34,7 @@ pub fn release_files(keep: RawFd) {
         return;
     };
     let numbers = open.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for descriptor in numbers.filter(|&descriptor: &RawFd| descriptor != keep) {
+    for descriptor in numbers.filter(|descriptor| !keep.contains(descriptor)) {
         // SAFETY: no Rust object owns an inherited descriptor, and the number stays in use.
         unsafe {
             if libc::fcntl(descriptor, libc::F_GETFD) == 0 {

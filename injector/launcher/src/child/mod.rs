@@ -2,6 +2,7 @@
 
 mod background;
 mod inherited;
+mod reader;
 mod signals;
 mod witness;
 
@@ -18,6 +19,7 @@ use libc::{c_int, pid_t};
 
 use background::Orphans;
 pub use background::{Background, Wait, outlasts_grace_period};
+pub use reader::Reader;
 use signals::{Inherited, Set};
 use witness::Witness;
 
@@ -81,7 +83,7 @@ pub fn supervise(command: &mut Command, wait: Wait, proxy: Option<Proxy>) -> io:
     let pid = command.spawn()?.id() as pid_t;
     let mut witness = Witness::start();
     inherited::hide_arguments(1 + command.get_args().len());
-    inherited::release_files(libc::STDERR_FILENO);
+    inherited::release_files(&[libc::STDERR_FILENO]);
     if let Some(orphans) = &mut orphans {
         orphans
             .others

@@ -74,7 +74,7 @@ fn answer(mut line: UnixStream) -> ! {
     inherited::hide_arguments(usize::MAX);
     // SAFETY: the name is a C string.
     unsafe { libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr()) };
-    inherited::release_files(line.as_raw_fd());
+    inherited::release_files(&[line.as_raw_fd()]);
     let mut signal = [0];
     while line.read_exact(&mut signal).is_ok() {
         let seen = Set::of(signal[0].into())

@@ -4,13 +4,19 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::BufRead;
+use std::os::unix::process::parent_id;
 use std::path::Path;
 
-use gpu_offload_common::command::{Identity, Key};
+use gpu_offload_common::command::Key;
 use gpu_offload_common::events::{CallEvent, Event, ProcessEvent, RunEvent};
 use gpu_offload_common::store::Ending;
-use gpu_offload_common::{Problem, Routine, Shape};
-use gpu_offload_format::{Call, Cut, Library, Lost, Process, Source, Summary, Writer};
+use gpu_offload_common::{Problem, Routine, Shape, machine};
+use gpu_offload_format::{Call, Cpu, Cut, Library, Lost, Process, Source, Summary, Writer};
+use gpu_offload_procfs::labels::Labels;
+use gpu_offload_procfs::lineage::Lineage;
+use gpu_offload_procfs::process::{self, Status};
+use gpu_offload_procfs::users::Users;
+use gpu_offload_profiler::{Profile, SeenCall, describe_cpu};
 
 use super::unwritable;
 
@@ -21,23 +27,60 @@ pub(super) fn unreadable(error: &dyn Display) -> Problem {
     )
 }
 
-/// Writes the trace of `command` to `file`, which messages call `path`. Gives how the run ended,
+/// What the command has in common with this process, and with its launcher.
+pub(super) struct Machine {
+    cpu: Cpu,
+    process: Process,
+}
+
+impl Machine {
+    pub fn describe() -> Self {
+        let (pid, launcher) = (std::process::id(), parent_id());
+        let uid = Status::of("self").map_or(0, |it| it.number("Uid"));
+        let Labels {
+            cgroup,
+            container,
+            job,
+        } = Labels::of(pid);
+        let Lineage { group, rank, .. } = Lineage::of(launcher);
+        let process = Process {
+            uid,
+            user: Users::default().name(uid),
+            cgroup,
+            container,
+            job,
+            group,
+            rank,
+            cpus: process::cpus(pid),
+            saw_start: true,
+            saw_exit: true,
+            ..Process::default()
+        };
+        Self {
+            cpu: describe_cpu(),
+            process,
+        }
+    }
+}
+
+/// Writes the trace to `file`, which messages call `path`. Gives how the run ended,
 /// and a warning if the shim could reach only a part of the command.
 pub(super) fn convert(
     recording: impl BufRead,
-    mut command: Identity,
+    (machine, mut profile): (Machine, Profile),
     key: &Key,
     file: File,
     path: &Path,
 ) -> Result<(Ending, Option<String>), Problem> {
     let events = serde_json::Deserializer::from_reader(recording).into_iter();
     let mut events = events.map(|event| event.map_err(|error| unreadable(&error)));
-    let Some(Event::Run(run)) = events.next().transpose()? else {
+    let Some(Event::Run(mut run)) = events.next().transpose()? else {
         return Err(unreadable(&"they do not begin with the run"));
     };
     let failed = |error| unwritable(path, &error);
-    command.hash = key.keyed(&command.hash);
-    let mut writer = Writer::new(file, summary(&run, command)).map_err(failed)?;
+    run.identity.hash = key.keyed(&run.identity.hash);
+    let mut writer = Writer::new(file, summary(&run, machine)).map_err(failed)?;
+    writer.summary.activity = profile.activity.clone();
     let mut by_pid = HashMap::from([(run.pid, vec![0])]);
     let mut has_calls = false;
 
@@ -52,10 +95,15 @@ pub(super) fn convert(
             Event::Call(event) => {
                 has_calls = true;
                 let places = by_pid.get(&event.pid).map_or(&[][..], Vec::as_slice);
-                match row(&mut writer.summary, places, event) {
-                    Some(row) => writer.push(row).map_err(failed)?,
-                    None => writer.summary.lost.table_full += 1,
+                let (pid, caller) = (event.pid, event.caller);
+                let Some(row) = row(&mut writer.summary, places, event) else {
+                    writer.summary.lost.table_full += 1;
+                    continue;
+                };
+                if row.depth == 0 {
+                    profile.add_call(&SeenCall { row, pid, caller });
                 }
+                writer.push(row).map_err(failed)?;
             }
         }
     }
@@ -66,25 +114,26 @@ pub(super) fn convert(
             CURE,
         ));
     }
+    profile.finish(&mut writer.summary);
     writer.finish().map_err(failed)?;
     let warning = (run.not_injected).map(|why| format!("Calls may be missing: {why}. But {CURE}"));
     Ok((Ending::of(!run.failed, has_calls), warning))
 }
 
 /// The command as it was typed is the first process, whether or not it makes calls itself.
-fn summary(run: &RunEvent, command: Identity) -> Summary {
+fn summary(run: &RunEvent, machine: Machine) -> Summary {
     let (start_ns, wall_ns) = (run.start_unix_ns, run.wall_ns);
     let mut first = Process {
         pid: run.pid,
         start_ns,
         wall_ns,
-        ..seen_whole()
+        ..machine.process
     };
-    first.set_identity(command);
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    first.set_identity(run.identity.clone());
     Summary {
         source: Source::Measure,
-        host: host.trim().to_owned(),
+        host: machine::host_name(),
+        cpu: machine.cpu,
         start_ns,
         wall_ns,
         cpu_ns: run.cpu_ns,
@@ -96,18 +145,6 @@ fn summary(run: &RunEvent, command: Identity) -> Summary {
             ..Lost::default()
         },
         ..Summary::default()
-    }
-}
-
-/// A process that has this one's user and CPUs.
-fn seen_whole() -> Process {
-    use std::os::unix::fs::MetadataExt;
-    Process {
-        uid: std::fs::metadata("/proc/self").map_or(0, |own| own.uid()),
-        cpus: std::thread::available_parallelism().map_or(0.0, |cpus| cpus.get() as f64),
-        saw_start: true,
-        saw_exit: true,
-        ..Process::default()
     }
 }
 
@@ -124,6 +161,7 @@ fn add_process(processes: &mut Vec<Process>, places: &mut Vec<usize>, event: Pro
             .unwrap_or(0),
         cpu_ns: event.cpu_ns,
         threads: event.threads,
+        rank: event.rank,
         ..first.clone()
     };
     process.set_identity(event.identity);
@@ -160,7 +198,7 @@ fn row(summary: &mut Summary, places: &[usize], event: CallEvent) -> Option<Call
     let library = known.unwrap_or_else(|| {
         libraries.push(Library {
             path: event.library,
-            cpu_ns: 0,
+            ..Library::default()
         });
         libraries.len() - 1
     });

@@ -1,29 +1,41 @@
 //! `gpu-offload measure`.
 //!
-//! This process becomes the injector, which owns the command's streams, signals and status. When
-//! the command has ended, the injector runs `gpu-offload finish-measure` on the calls it recorded.
+//! This process becomes the injector, which owns the command's streams, signals and status. Beside the
+//! command it runs `gpu-offload finish-measure`, which profiles it, and then reads the calls that were recorded.
 
 mod events;
 
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use gpu_offload_common::Problem;
-use gpu_offload_common::command::{Identity, Key};
+use gpu_offload_common::command::Key;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::{self, Output, Published};
 use gpu_offload_estimate::MinSpeedup;
+use gpu_offload_profiler::Profiler;
 use tempfile::NamedTempFile;
 
+use self::events::Machine;
 use crate::{estimate, output, sibling};
 
 #[derive(Args)]
 pub struct Options {
-    /// Where the trace is written
+    #[command(flatten)]
+    settings: Settings,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+struct Settings {
+    /// Where the trace is written; %p, %h and %r stand for pid, host and rank
     #[arg(short, long, value_name = "FILE", default_value = "trace.parquet")]
     output: PathBuf,
     /// Give the verdict for this built-in profile or profile's file
@@ -35,9 +47,6 @@ pub struct Options {
     /// The speed-up below which a gain is marginal
     #[arg(long, value_name = "TIMES", default_value_t)]
     min_speedup: MinSpeedup,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -47,15 +56,20 @@ pub struct Finish {
     #[arg(long)]
     earlier: String,
     #[command(flatten)]
-    options: Options,
+    options: Settings,
 }
 
 /// Returns only if the command could not be started.
-pub fn start(options: &Options) -> Result<Infallible, Problem> {
+pub fn start(
+    Options {
+        settings: options,
+        command,
+    }: &Options,
+) -> Result<Infallible, Problem> {
     // Mistakes are found now, not after a long run.
     estimate::named_profiles(&options.gpu)?;
-    let output =
-        Output::find(&options.output).map_err(|error| unwritable(&options.output, &error))?;
+    let path = store::expand(&options.output);
+    let output = Output::find(&path).map_err(|error| unwritable(&path, &error))?;
 
     let unprepared = |error: io::Error| {
         Problem::new(
@@ -74,21 +88,19 @@ pub fn start(options: &Options) -> Result<Infallible, Problem> {
         events.as_os_str().into(),
     ];
     then.push(joined("--earlier=", output.earlier));
-    then.push(joined("--output=", &options.output));
+    then.push(joined("--output=", &path));
     then.extend(options.gpu.iter().map(|name| joined("--gpu=", name)));
     then.push(joined("--level=", options.level.to_string()));
     then.push(joined("--min-speedup=", options.min_speedup.to_string()));
-    then.push("--".into());
-    then.extend(options.command.iter().cloned());
 
     let mut arguments = vec!["record".into(), joined("--events=", &events)];
-    arguments.extend(then.iter().map(|word| joined("--then=", word)));
+    arguments.extend(then.iter().map(|word| joined("--reader=", word)));
     arguments.push("--".into());
-    arguments.extend(options.command.iter().cloned());
+    arguments.extend(command.iter().cloned());
     Err(sibling::become_injector(arguments))
 }
 
-/// Turns the recorded calls into a trace, and prints its estimate.
+/// Profiles the command. Then turns the recorded calls into a trace, and prints its estimate.
 pub fn finish(
     Finish {
         events,
@@ -97,23 +109,33 @@ pub fn finish(
     }: &Finish,
 ) -> Result<(), Problem> {
     let path = &options.output;
-    let recording = File::open(events).map_err(|error| events::unreadable(&error))?;
+    let profiler = Profiler::start().inspect(|it| it.follow(parent_id(), true));
+    let machine = Machine::describe();
+    let has_calls = io::stdin().read_exact(&mut [0]).is_ok();
+    let recording = File::open(events);
     // The file stays readable while it is open, and one that is left behind is only litter.
     let _ = fs::remove_file(events);
+    if !has_calls {
+        return Ok(());
+    }
+    let recording = recording.map_err(|error| events::unreadable(&error))?;
+    let profile = profiler.and_then(Profiler::stop).unwrap_or_default();
 
     let failed = |error| unwritable(path, &error);
     let mut output = Output::find(path).map_err(failed)?;
     output.earlier.clone_from(earlier);
     let draft = output.draft(None).map_err(failed)?;
-    let command = Identity::of(
-        &options.command,
-        &std::env::current_dir().unwrap_or_default(),
-    );
     let (key, file) = (
         key().map_err(failed)?,
         draft.file().try_clone().map_err(failed)?,
     );
-    let (ending, warning) = events::convert(BufReader::new(recording), command, &key, file, path)?;
+    let (ending, warning) = events::convert(
+        BufReader::new(recording),
+        (machine, profile),
+        &key,
+        file,
+        path,
+    )?;
     let Published { path, note } = draft.publish(ending).map_err(failed)?;
 
     let say = |line: String| output::print(&format!("\n{}\n", Problem::printable(&line)));

@@ -5,20 +5,93 @@ use gpu_offload_common::{Precision, Routine};
 
 use super::table::Table;
 use super::units::{bytes, count, flops, percent, seconds, times};
-use crate::{BreakEven, Estimate, LevelEstimate, Range, Row};
+use crate::{Baseline, BreakEven, Estimate, LevelEstimate, Range, Row, Site};
+
+const PARTS: usize = 9;
+
+/// What the GPU is compared with.
+fn baseline(estimate: &Estimate) -> String {
+    let Baseline {
+        cpu,
+        threads,
+        cpus,
+        library,
+        best_cpu_wall_s,
+        all_cores_wall_s,
+        ..
+    } = &estimate.baseline;
+    let is_seen = estimate.baseline.cpu_share.is_some();
+    let mut line = format!(
+        "Baseline: {}{threads} thread{} on {}",
+        if is_seen { "" } else { "at least " },
+        if *threads == 1 { "" } else { "s" },
+        if cpu.is_empty() {
+            "a CPU that the trace does not name"
+        } else {
+            cpu
+        }
+    );
+    if *cpus > 0.0 {
+        line += &format!(" ({} allowed)", (cpus * 100.0).round() / 100.0);
+    }
+    if !library.is_empty() {
+        line += &format!(", with {library}");
+    }
+    let [now, best, all] = [
+        estimate.working_s(),
+        estimate.at_work(*best_cpu_wall_s),
+        estimate.at_work(*all_cores_wall_s),
+    ]
+    .map(seconds);
+    line + &match (best != now, all != best) {
+        (true, true) => {
+            format!(". A good library would take about {best}, and {all} on all those CPUs.")
+        }
+        (true, false) => format!(". A good library would take about {best}."),
+        (false, true) => format!(". All those CPUs would take about {all}."),
+        (false, false) => ".".into(),
+    }
+}
+
+/// The costliest call sites, down to a hundredth of the first.
+pub(super) fn call_sites(sites: &[Site], limit: usize) -> Table {
+    let notable = sites
+        .iter()
+        .take(limit)
+        .take_while(|it| 100.0 * it.seconds >= sites[0].seconds);
+    let rows = notable.map(
+        |Site {
+             function,
+             file,
+             line,
+             seconds: time_s,
+         }| {
+            vec![
+                seconds(*time_s),
+                line.map_or(file.clone(), |line| format!("{file}:{line}")),
+                function.clone(),
+            ]
+        },
+    );
+    Table {
+        headings: &["calls", "made at", "in"],
+        left: &[1, 2],
+        rows: rows.collect(),
+    }
+}
 
 /// What stands between the verdict and the tables.
 pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
     let share = estimate.share(estimate.spent.long_calls_s);
     let (long, wall) = (
         seconds(estimate.spent.long_calls_s),
-        seconds(estimate.wall_s),
+        seconds(estimate.working_s()),
     );
     let mut lines = vec![format!(
         "Calls of 1 ms or more take {} of the run ({long} of {wall}).",
         percent(share)
     )];
-    let in_blas_s = estimate.spent.long_calls_s + estimate.spent.unattributed_s;
+    let in_blas_s = estimate.spent.long_calls_s + estimate.spent.unexplained_s;
     if !estimate.pays && estimate.share(in_blas_s) < 1.0 / 3.0 {
         lines[0] += " That is under a third: no offloading will help much.";
     } else if let Some(ceiling) = estimate.ceiling.filter(|_| estimate.conclusive) {
@@ -33,8 +106,8 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
             "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up. \
              The slow end leaves out how the program's own time varies from run to run.",
             estimate.level,
-            seconds(estimate.predicted_wall_s),
-            range(estimate.predicted_range),
+            seconds(estimate.at_work(estimate.predicted_wall_s)),
+            range(estimate, estimate.predicted_range),
             seconds(estimate.startup_s),
         ));
         let (moved, rate) = (
@@ -45,6 +118,7 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
             "Offloaded calls move {moved}, at {rate}/s over their time on the GPU."
         ));
     }
+    lines.push(baseline(estimate));
     lines.push(format!(
         "Profile: {} ({}; {}).",
         estimate.gpu.name,
@@ -74,10 +148,11 @@ pub(super) fn next_step(estimate: &Estimate) -> Option<String> {
 /// Where the time went. Parts of under a hundredth share a row.
 pub(super) fn breakdown(estimate: &Estimate) -> Table {
     let row =
-        |name: String, part_s: f64| vec![seconds(part_s), percent(estimate.share(part_s)), name];
+        |name: String, part_s: f64| vec![seconds(part_s), percent(part_s / estimate.wall_s), name];
     let notable = estimate
         .breakdown
         .iter()
+        .take(PARTS)
         .take_while(|it| estimate.share(it.seconds) >= 0.01)
         .count();
     let (shown, rest) = estimate.breakdown.split_at(notable);
@@ -98,10 +173,13 @@ pub(super) fn breakdown(estimate: &Estimate) -> Table {
 }
 
 /// The levels, with neighbours that give the same answer together, and a name for each group.
-pub(super) fn level_groups(
-    estimate: &Estimate,
-) -> impl Iterator<Item = (String, &[LevelEstimate])> {
-    let shown = |it: &LevelEstimate| (seconds(it.predicted_wall_s), times(it.speedup));
+fn level_groups(estimate: &Estimate) -> impl Iterator<Item = (String, &[LevelEstimate])> {
+    let shown = move |it: &LevelEstimate| {
+        (
+            seconds(estimate.at_work(it.predicted_wall_s)),
+            times(it.speedup),
+        )
+    };
     estimate
         .levels
         .chunk_by(move |a, b| shown(a) == shown(b))
@@ -115,7 +193,8 @@ fn job(name: &str, vectors: bool) -> String {
     format!("{name}{}", if vectors { ", vectors" } else { "" })
 }
 
-fn range(range: Range) -> String {
+fn range(estimate: &Estimate, range: Range) -> String {
+    let range = range.plus(-estimate.idle_s);
     format!("{} to {}", seconds(range.low_s), seconds(range.high_s))
 }
 
@@ -194,7 +273,7 @@ pub(super) fn levels(estimate: &Estimate) -> Table {
         let level = own.unwrap_or(&group[0]);
         vec![
             name,
-            seconds(level.predicted_wall_s),
+            seconds(estimate.at_work(level.predicted_wall_s)),
             seconds(level.saved_s),
             times(level.speedup),
             if own.is_some() { "<- this verdict" } else { "" }.to_owned(),
@@ -211,8 +290,8 @@ pub(super) fn gpus(estimate: &Estimate) -> Table {
     let rows = estimate.gpus.iter().map(|line| {
         vec![
             line.gpu.name.clone(),
-            seconds(line.predicted_wall_s),
-            range(line.predicted_range),
+            seconds(estimate.at_work(line.predicted_wall_s)),
+            range(estimate, line.predicted_range),
             times(line.speedup),
             if line.pays { "yes" } else { "no" }.to_owned(),
             line.gpu.origin().to_owned(),

@@ -7,6 +7,7 @@ use crate::{BreakEven, Estimate};
 
 const WIDTH: usize = 100;
 const ROWS: usize = 8;
+const SITES: usize = 5;
 
 /// The estimate as plain text, verdict first.
 pub fn text(estimate: &Estimate) -> String {
@@ -21,6 +22,9 @@ pub fn text(estimate: &Estimate) -> String {
         blocks.push(tables::routines(&estimate.routines, ROWS).text());
     }
     blocks.extend(tables::next_step(estimate).map(|line| wrapped(&line, "", "")));
+    if !estimate.call_sites.is_empty() {
+        blocks.push(tables::call_sites(&estimate.call_sites, SITES).text());
+    }
     blocks.push(findings.collect());
     if !estimate.routines.is_empty() {
         blocks.push(tables::levels(estimate).text());

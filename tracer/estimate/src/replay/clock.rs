@@ -9,6 +9,8 @@
 
 use std::array::from_fn;
 
+use crate::workload::{Call, Workload};
+
 /// A stretch of time, in seconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<T> {
@@ -40,7 +42,10 @@ impl<const N: usize> Lane<N> {
 }
 
 /// The predicted timelines. Calls must come in the order of their traced starts.
-pub struct Clock<const N: usize> {
+pub struct Clock<'a, const N: usize> {
+    workload: &'a Workload,
+    /// Looking at every other thread after every gap would be slow, and tiny gaps hide no wait.
+    least_wait: f64,
     lanes: Vec<Lane<N>>,
     running: Vec<usize>,
     /// When the last of the threads that have stopped did so, as traced and as predicted.
@@ -50,9 +55,10 @@ pub struct Clock<const N: usize> {
     longest_on_gpu: [f64; N],
 }
 
-impl<const N: usize> Clock<N> {
-    /// A clock that agrees with the trace at `start`.
-    pub fn new(threads: usize, start: f64) -> Self {
+impl<'a, const N: usize> Clock<'a, N> {
+    /// A clock that agrees with the trace at its start.
+    pub fn new(workload: &'a Workload) -> Self {
+        let (threads, start) = (workload.threads.len(), workload.start_s);
         let idle = Lane {
             traced: Span { start, end: start },
             predicted: Span {
@@ -63,6 +69,8 @@ impl<const N: usize> Clock<N> {
             running: false,
         };
         Self {
+            workload,
+            least_wait: workload.wall_s * threads as f64 * 1e-7,
             lanes: vec![idle; threads],
             running: Vec::new(),
             stopped_traced: start,
@@ -72,8 +80,23 @@ impl<const N: usize> Clock<N> {
         }
     }
 
+    /// How long the run takes, once all its calls have been recorded.
+    pub fn wall_s(&mut self) -> [f64; N] {
+        // Weighted rows can add up to more than the trace lasted; what they gain shrinks to fit.
+        let Workload {
+            threads,
+            wall_s,
+            end_s,
+            ..
+        } = self.workload;
+        let last_s = threads.iter().map(|it| it.last_s).fold(*end_s, f64::max);
+        let laid_out_s = wall_s + (last_s - end_s);
+        self.position(last_s)
+            .map(|at_s| wall_s * (1.0 - (last_s - at_s) / laid_out_s).max(1e-6))
+    }
+
     /// When the program as a whole will be where it was at the traced time `at`.
-    pub fn position(&mut self, at: f64) -> [f64; N] {
+    fn position(&mut self, at: f64) -> [f64; N] {
         let mut slowest = [f64::NEG_INFINITY; N];
         self.running.retain(|&thread| {
             let lane = &mut self.lanes[thread];
@@ -94,12 +117,13 @@ impl<const N: usize> Clock<N> {
         slowest
     }
 
-    /// When a thread makes the call that it made at `start`. After a gap of more than `least_wait`
-    /// it is taken to have waited for the others.
+    /// When its thread makes a call. One that does not compute between calls waits for the others.
     #[inline]
-    pub fn arrival(&mut self, thread: usize, start: f64, least_wait: f64) -> [f64; N] {
+    pub fn arrival(&mut self, call: &Call) -> [f64; N] {
+        let (thread, start) = (call.thread as usize, call.start_s);
+        let works = self.workload.threads[thread].works;
         let lane = &self.lanes[thread];
-        if lane.running && start - lane.traced.end <= least_wait {
+        if lane.running && (works || start - lane.traced.end <= self.least_wait) {
             let gap = (start - lane.traced.end).max(0.0);
             return from_fn(|i| lane.predicted.end[i] + gap);
         }
@@ -126,18 +150,16 @@ impl<const N: usize> Clock<N> {
         self.gpu_free[scenario]
     }
 
-    /// Records a thread's call, and until when the thread is known to run on.
+    /// Records when a call takes place.
     #[inline]
-    pub fn record(
-        &mut self,
-        thread: usize,
-        traced: Span<f64>,
-        predicted: Span<[f64; N]>,
-        until: f64,
-    ) {
-        let lane = &mut self.lanes[thread];
-        (lane.traced, lane.predicted) = (traced, predicted);
-        lane.running_until = later(until, traced.end);
+    pub fn record(&mut self, call: &Call, predicted: Span<[f64; N]>) {
+        let (thread, lane) = (
+            &self.workload.threads[call.thread as usize],
+            &mut self.lanes[call.thread as usize],
+        );
+        let (start, end) = (call.start_s, call.end_s());
+        (lane.traced, lane.predicted) = (Span { start, end }, predicted);
+        lane.running_until = later(if thread.works { thread.last_s } else { start }, end);
     }
 }
 

@@ -4,6 +4,7 @@ mod clock;
 mod gains;
 mod price;
 mod process;
+mod retime;
 mod scenario;
 mod server;
 
@@ -20,6 +21,8 @@ use clock::{Clock, Span};
 use gains::Gains;
 use price::Prices;
 use process::{Arrival, Process};
+
+pub(crate) use retime::retime;
 pub(crate) use scenario::{Fate, Scenario};
 use server::Server;
 
@@ -34,6 +37,7 @@ pub(crate) struct Replay<'a> {
 /// The result of one scenario.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outcome {
+    /// Without the time in which the job sleeps.
     pub wall_s: f64,
     /// The longest that a process waits for start-up and routines' first calls.
     pub startup_s: f64,
@@ -82,9 +86,7 @@ impl<'a> Replay<'a> {
             .iter()
             .map(|_| from_fn(|_| Process::default()));
         let mut replayed: Vec<[Process; N]> = replayed.collect();
-        let mut clock = Clock::<N>::new(workload.threads.len(), workload.start_s);
-        // Looking at every other thread after every gap would be slow, and tiny gaps hide no wait.
-        let least_wait_s = workload.wall_s * workload.threads.len() as f64 * 1e-7;
+        let mut clock = Clock::<N>::new(workload);
         // By the number of levels that refuse a row, the scenarios that do not.
         let takers: [Vec<usize>; 11] = from_fn(|refusals| {
             let takes = |&i: &usize| usize::from(scenarios[i].level.get()) > refusals;
@@ -92,14 +94,7 @@ impl<'a> Replay<'a> {
         });
 
         self.prices.for_each(&workload.calls, |call, offer| {
-            let lane = call.thread as usize;
-            let thread = &workload.threads[lane];
-            let (least_wait_s, until_s) = if thread.works {
-                (f64::INFINITY, thread.last_s)
-            } else {
-                (least_wait_s, call.start_s)
-            };
-            let start = clock.arrival(lane, call.start_s, least_wait_s);
+            let (thread, start) = (&workload.threads[call.thread as usize], clock.arrival(call));
             let mut end = from_fn(|i| start[i] + f64::from(call.seconds));
             if call.count > 0.0 {
                 let fate = offer.as_ref().map(|offer| {
@@ -142,26 +137,19 @@ impl<'a> Replay<'a> {
                 });
                 observe(call, fate.unwrap_or_else(|&fate| fate));
             }
-            let traced = Span {
-                start: call.start_s,
-                end: call.end_s(),
-            };
-            clock.record(lane, traced, Span { start, end }, until_s);
+            clock.record(call, Span { start, end });
         });
 
-        // Weighted rows can add up to more than the trace lasted; what they gain shrinks to fit.
-        let ends_s = workload.threads.iter().map(|thread| thread.last_s);
-        let last_s = ends_s.fold(workload.end_s, f64::max);
-        let laid_out_s = workload.wall_s + (last_s - workload.end_s);
-        let predicted_s = clock.position(last_s);
+        let walls_s = clock.wall_s();
         from_fn(|i| {
             let replayed = || replayed.iter().map(|replayed| &replayed[i]);
-            let kept = match replayed().any(|process| process.offloads) {
-                true => (1.0 - (last_s - predicted_s[i]) / laid_out_s).max(1e-6),
-                false => 1.0,
-            };
+            let offloads = replayed().any(|process| process.offloads);
             Outcome {
-                wall_s: workload.wall_s * kept,
+                wall_s: if offloads {
+                    walls_s[i]
+                } else {
+                    workload.wall_s
+                },
                 startup_s: replayed()
                     .map(|process| process.waited_s)
                     .fold(0.0, f64::max),

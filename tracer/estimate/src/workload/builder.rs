@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use gpu_offload_common::{Family, Problem, Shape};
-use gpu_offload_format::{self as format, Cut, Duplicates, Reader, Source, Summary};
+use gpu_offload_common::{Problem, Shape};
+use gpu_offload_format::{self as format, Cut, Duplicates, Library, Reader, Source, Summary};
 use rustc_hash::FxHashMap;
 
 use super::kinds::Kinds;
 use super::selection::Selection;
-use super::{BLOCK, Call, Cover, Kind, Process, Product, Thread, Total, Trace, Workload, threads};
+use super::{BLOCK, Call, Cover, Kind, Process, Thread, Total, Trace, Workload, idleness, threads};
 
 /// Gathers traces: for each its summary, then its rows in any order.
 #[derive(Debug, Default)]
@@ -18,12 +18,16 @@ pub struct Builder {
     kinds: Kinds,
     /// The kinds of the last calls, which have no number yet.
     unnumbered: Vec<Kind>,
-    origin_ns: Option<i64>,
+    /// When the first trace began, by a clock that is never set and by the latest trace's.
+    first_ns: Option<i64>,
+    origin_ns: i64,
     /// The first and last instant of each trace.
     windows: Vec<(f64, f64)>,
     /// The place among all processes of each of the latest trace's.
     places: Vec<usize>,
-    /// The same by `process_id`, for the agent's files, each of which holds a piece of a process.
+    /// The place among all libraries of each of the latest trace's.
+    library_places: Vec<u16>,
+    /// The place of each process by `process_id`, for the agent's files, each of which holds a piece of a process.
     by_id: FxHashMap<String, usize>,
     threads: FxHashMap<(usize, u32), u32>,
 }
@@ -73,7 +77,10 @@ impl Workload {
 impl Builder {
     /// Begins another trace.
     pub fn begin(&mut self, mut summary: Summary) {
-        let origin_ns = *self.origin_ns.get_or_insert(summary.start_ns);
+        let first_ns = summary.start_ns.saturating_sub(summary.clock_step_ns);
+        self.origin_ns =
+            (self.first_ns.get_or_insert(first_ns)).saturating_add(summary.clock_step_ns);
+        let origin_ns = self.origin_ns;
         let span = |start_ns, wall_ns: u64| {
             let start_s = since(origin_ns, start_ns);
             (start_s, start_s + wall_ns as f64 * 1e-9)
@@ -87,7 +94,7 @@ impl Builder {
         let mut by_pid = FxHashMap::<u32, Vec<(i64, usize)>>::default();
         self.places.clear();
         for (facts, id) in listed.into_iter().zip(&ids) {
-            let (start_s, end_s) = span(facts.start_ns, facts.wall_ns);
+            let (start_s, end_s) = span(summary.start_of(&facts), facts.wall_ns);
             let [start_s, end_s] = [start_s, end_s].map(|at| at.clamp(window.0, window.1));
             let place = self.by_id.get(id).copied().unwrap_or(processes.len());
             let with_its_pid = by_pid.entry(facts.pid).or_default();
@@ -100,7 +107,6 @@ impl Builder {
                 parent: None,
                 callers: 0,
                 calls_s: 0.0,
-                fastest_product: None,
             };
             match processes.get_mut(place) {
                 Some(process) => process.join(&piece),
@@ -118,6 +124,21 @@ impl Builder {
                 .flatten()
                 .filter(|(at, _)| *at <= facts.start_ns);
             *parent = parent.or(older.max().map(|&(_, index)| index));
+        }
+        let known = &mut self.workload.libraries;
+        let place = |library: Library| {
+            let place = known.iter().position(|it| it.path == library.path);
+            let place = place.unwrap_or(known.len());
+            match known.get_mut(place) {
+                Some(it) if it.kernel.is_empty() => it.kernel = library.kernel,
+                Some(_) => {}
+                None => known.push(library),
+            }
+            place.try_into().unwrap_or(u16::MAX)
+        };
+        self.library_places = summary.libraries.iter().cloned().map(place).collect();
+        if summary.cpu.core_flops > self.workload.cpu.core_flops {
+            self.workload.cpu = summary.cpu.clone();
         }
         let own = self.places.iter().map(|&place| &processes[place]);
         let commands = commands(own, &summary);
@@ -149,7 +170,6 @@ impl Builder {
         caller.calls_s += row.weighted_ns() * 1e-9;
         trace.sampled |= row.weight != 1.0 || row.cut == Cut::Inferred;
         trace.variance_s2 += (row.error_ns as f64 * 1e-9).powi(2);
-        note_product(row, &trace.summary, &mut caller.fastest_product);
 
         let mut shape = row.shape;
         if shape.flags[0] == 0 && row.cut != Cut::Start {
@@ -169,7 +189,7 @@ impl Builder {
             calls.reserve_exact(calls.len() / 8 + BLOCK);
         }
         calls.push(Call {
-            start_s: since(self.origin_ns.unwrap_or_default(), row.start_ns),
+            start_s: since(self.origin_ns, row.start_ns),
             seconds: (row.weighted_ns().min(u64::MAX as f64) * 1e-9) as f32,
             count: row.weighted_count().min(u64::MAX as f64) as f32,
             kind: 0,
@@ -180,6 +200,7 @@ impl Builder {
             repeats: row.repeats,
             reach: row.reach,
             cut: row.cut,
+            library: (self.library_places.get(row.library as usize)).map_or(u16::MAX, |&it| it),
         });
         if self.unnumbered.len() == BLOCK {
             self.number_kinds();
@@ -218,6 +239,7 @@ impl Builder {
         }
         leave_out_pauses(&mut workload);
         threads::arrange(&mut workload);
+        idleness::allow_for(&mut workload);
         workload
     }
 }
@@ -265,35 +287,6 @@ fn commands<'a>(processes: impl Iterator<Item = &'a Process>, summary: &Summary)
 
 fn since(origin_ns: i64, at_ns: i64) -> f64 {
     at_ns.saturating_sub(origin_ns) as f64 * 1e-9
-}
-
-/// Keeps the best rate among products so large that any tuned library runs them near its peak.
-fn note_product(row: &format::Call, summary: &Summary, fastest: &mut Option<Product>) {
-    const LEAST_SIDE: u64 = 400;
-    let Shape {
-        routine, m, n, k, ..
-    } = row.shape;
-    let least_side = match routine.family {
-        Family::Gemm => m.min(n).min(k),
-        Family::Syrk | Family::Herk => n.min(k),
-        _ => 0,
-    };
-    if least_side < LEAST_SIDE || row.cut != Cut::None || row.duration_ns == 0 {
-        return;
-    }
-    let width = if routine.precision.is_double() {
-        1.0
-    } else {
-        0.5
-    };
-    let rate = width * row.shape.ops() * row.count as f64 / (row.duration_ns as f64 * 1e-9);
-    if fastest.as_ref().is_none_or(|best| rate > best.rate) {
-        let library = summary.libraries.get(row.library as usize);
-        let library = library
-            .map(|library| library.path.clone())
-            .unwrap_or_default();
-        *fastest = Some(Product { rate, library });
-    }
 }
 
 /// The files that `paths` stand for, each once.

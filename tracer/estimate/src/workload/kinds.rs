@@ -10,7 +10,7 @@ const STEP: usize = 50_000;
 const BITS: [u32; 5] = [u64::BITS, 6, 4, 2, 1];
 
 /// A tuple stays in registers, where an array would be compared in memory.
-type Key = (u64, u64, u64, u64, u64);
+type Key = (u64, u64, u64, u64, u64, u16);
 
 #[derive(Debug, Default)]
 pub(super) struct Kinds {
@@ -37,7 +37,7 @@ impl Kinds {
             kind.shape.n,
             kind.shape.k,
             kind.shape.batch,
-            _,
+            ..,
         ) = key;
         self.all.push(kind);
         if self.numbers.len() == STEP && self.step + 1 < BITS.len() {
@@ -55,6 +55,7 @@ fn key(
         repeats,
         reach,
         cut,
+        library,
     }: &Kind,
     bits: u32,
 ) -> Key {
@@ -63,7 +64,7 @@ fn key(
         (shape.routine.index() as u64) << 16 | repeats << 8 | (*reach as u64) << 4 | *cut as u64;
     let flags = u64::from(u32::from_le_bytes(shape.flags));
     let [m, n, k, batch] = [shape.m, shape.n, shape.k, shape.batch].map(|size| round(size, bits));
-    (m, n, k, batch, what << 32 | flags)
+    (m, n, k, batch, what << 32 | flags, *library)
 }
 
 /// The number nearest to `size` that has `bits` significant bits.

@@ -1,6 +1,7 @@
 //! The calls of one or more traces, on one timeline and in little memory.
 
 mod builder;
+mod idleness;
 mod kinds;
 mod selection;
 mod threads;
@@ -10,7 +11,7 @@ use std::sync::OnceLock;
 
 use gpu_offload_common::Shape;
 use gpu_offload_common::policy::LEAST_OPS;
-use gpu_offload_format::{Cut, Reach, Source, Summary};
+use gpu_offload_format::{Activity, Cpu, Cut, Library, Reach, Source, Summary};
 
 pub use builder::Builder;
 pub use selection::Selection;
@@ -33,14 +34,21 @@ pub struct Workload {
     pub(crate) threads: Vec<Thread>,
     pub(crate) processes: Vec<Process>,
     pub(crate) traces: Vec<Trace>,
+    pub(crate) libraries: Vec<Library>,
+    pub(crate) cpu: Cpu,
+    /// Of all the traces together.
+    pub(crate) activity: Activity,
     /// Rows that were left out, since an earlier trace had them.
     pub(crate) repeated_rows: u64,
     pub(crate) start_s: f64,
     pub(crate) end_s: f64,
-    /// The time that was watched: less than from start to end if there are gaps between traces.
+    /// The time in which the job worked, on a quiet machine. Gaps between traces are no part of it.
     pub(crate) wall_s: f64,
     /// What has been taken off that for the tracer's pauses.
     pub(crate) paused_s: f64,
+    /// The same for the time in which the job slept, and for what it lost to other programs.
+    pub(crate) idle_s: f64,
+    pub(crate) starved_s: f64,
     overlap: OnceLock<f64>,
 }
 
@@ -72,6 +80,8 @@ pub(crate) struct Kind {
     pub repeats: [u8; 2],
     pub reach: Reach,
     pub cut: Cut,
+    /// A place among the workload's libraries, or beyond them if that is unknown.
+    pub library: u16,
 }
 
 impl Kind {
@@ -115,8 +125,6 @@ pub(crate) struct Process {
     pub callers: u32,
     /// The time of their calls, added up.
     pub calls_s: f64,
-    /// The best that its library did on a large matrix product.
-    pub fastest_product: Option<Product>,
 }
 
 impl Process {
@@ -154,13 +162,6 @@ impl Process {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Product {
-    /// Operations a second, halved for single precision, of which a core does twice as many.
-    pub rate: f64,
-    pub library: String,
-}
-
 /// What one trace says of its own limits.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trace {
@@ -181,6 +182,21 @@ pub(crate) struct Trace {
 }
 
 impl Workload {
+    /// The time that was traced.
+    pub(crate) fn traced_s(&self) -> f64 {
+        self.wall_s + self.idle_s + self.starved_s
+    }
+
+    /// What turns a wall time that is added up over the traces into one of the job, whose ranks may each have a trace.
+    pub(crate) fn per_trace(&self) -> f64 {
+        let total_s: f64 = self
+            .traces
+            .iter()
+            .map(|it| it.summary.wall_ns as f64 * 1e-9)
+            .sum();
+        ((self.traced_s() + self.paused_s) / total_s).min(1.0)
+    }
+
     /// The hashes of the commands that were traced.
     pub fn commands(&self) -> BTreeSet<&str> {
         let hashes = self.traces.iter().flat_map(|trace| &trace.commands);

@@ -32,7 +32,11 @@ impl Selection {
     /// Cuts a trace's summary down, unless nothing of it is left. A job's time is that in which it had a process.
     pub(super) fn apply(&self, summary: &mut Summary) -> Option<Chosen> {
         let end = |start_ns: i64, wall_ns| start_ns.saturating_add_unsigned(wall_ns);
-        let span = |it: &Process| [it.start_ns, end(it.start_ns, it.wall_ns)];
+        let clock = Summary {
+            clock_step_ns: summary.clock_step_ns,
+            ..Summary::default()
+        };
+        let span = |it: &Process| [clock.start_of(it), end(clock.start_of(it), it.wall_ns)];
         let is_of_job = |it: &Process| self.job.as_ref().is_none_or(|job| it.job == *job);
         let whole = [summary.start_ns, end(summary.start_ns, summary.wall_ns)];
         let [mut first, mut last] = whole.map(|it| self.period.clamp(it));
@@ -46,6 +50,9 @@ impl Selection {
             (first, last) = (first.max(earliest), last.min(latest));
         }
         (first < last).then_some(())?;
+        if [first, last] != whole {
+            cut_activity(summary, first, last);
+        }
         (summary.start_ns, summary.wall_ns) = (first, last.abs_diff(first));
         // The tracer's pauses come at a command's start.
         summary.paused_ns *= u64::from(first == whole[0]);
@@ -64,6 +71,9 @@ impl Selection {
             kept += u32::from(is_kept);
             is_kept
         });
+        if self.job.is_some() && places.contains(&None) {
+            (summary.activity, summary.work, summary.call_sites) = Default::default();
+        }
         Some(Chosen {
             period: self.period,
             places,
@@ -101,6 +111,29 @@ impl Selection {
             "nothing was traced between --since and --until",
             format!("the traces run from {first} to {last}; a time with no zone is in UTC"),
         )
+    }
+}
+
+/// Only the idle stretches have their times. The samples are dropped, and other totals spread evenly.
+fn cut_activity(summary: &mut Summary, first: i64, last: i64) {
+    (summary.work, summary.call_sites) = Default::default();
+    let activity = &mut summary.activity;
+    let awake_ns = summary.wall_ns.saturating_sub(activity.idle_ns);
+    for (start_ns, length_ns) in &mut activity.idle {
+        let end_ns = start_ns
+            .saturating_add_unsigned(*length_ns)
+            .clamp(first, last);
+        *start_ns = (*start_ns).clamp(first, last);
+        *length_ns = end_ns.abs_diff(*start_ns);
+    }
+    activity.idle_ns = activity
+        .idle
+        .iter()
+        .map(|it| it.1)
+        .fold(0, u64::saturating_add);
+    let share = last.abs_diff(first).saturating_sub(activity.idle_ns) as f64 / awake_ns as f64;
+    for total in [&mut activity.starved_ns, &mut activity.waiting_ns] {
+        *total = (*total as f64 * share.min(1.0)) as u64;
     }
 }
 

@@ -25,7 +25,7 @@ use gpu_offload_common::Problem;
 use gpu_offload_ebpf::{
     Control, Followed, Globals, Key, MAX_LAYOUTS, MAX_SLOTS, Offsets, Tally, Thread,
 };
-use gpu_offload_procfs::capability;
+use gpu_offload_procfs::{capability, process};
 
 use self::btf::Btf;
 use self::layout::Convention;
@@ -257,7 +257,7 @@ pub fn check_machine() -> Result<(), Problem> {
             format!("trace on such a machine, {WITHOUT_PROBES}"),
         ));
     }
-    if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
+    if !process::is_proc_ours() {
         return Err(Problem::new(
             "/proc is not that of this PID namespace",
             "mount it: mount -t proc proc /proc",

@@ -9,6 +9,7 @@ use gpu_offload_common::{Routine, Shape};
 use gpu_offload_ebpf::volume;
 use gpu_offload_format::{Call, Cut};
 use gpu_offload_probe::clock::{MICROSECOND, MILLISECOND};
+use gpu_offload_procfs::process::Schedule;
 
 const MOST_SHAPES: usize = 64;
 /// Opening a window can itself delay a call by this much.
@@ -17,6 +18,8 @@ const SLACK_NS: u64 = 150 * MICROSECOND;
 const LARGE_NS: u64 = 500 * MICROSECOND;
 /// So was one that went on for up to this many times as long as the longest known shape.
 const MOST_DELAY: u64 = 4;
+/// A thread can wait this many times as long for a CPU as it does on average.
+const LONGEST_WAIT: u64 = 10;
 /// Large calls of unknown shape get entry-only sampling once there are this many, with this share of the time.
 const ENTRY_ONLY_AFTER: (u32, f64) = (3, 0.05);
 /// No call is quicker than this many nanoseconds, plus its operations at this many a nanosecond.
@@ -59,6 +62,8 @@ pub struct ShapeImputation {
     seen: HashMap<(u32, Routine), Vec<Seen>>,
     unmatched: Unmatched,
     wanted_volume: Option<u64>,
+    /// For how long the process's threads can be kept waiting for a CPU, on a busy machine.
+    queueing_ns: u64,
 }
 
 impl ShapeImputation {
@@ -143,7 +148,7 @@ impl ShapeImputation {
     }
 
     /// Takes note of a call whose start was not seen, to decide on entry-only sampling.
-    pub fn note(&mut self, call: &Call) {
+    pub fn note(&mut self, call: &Call, schedule: impl FnOnce() -> Option<Schedule>) {
         let shapes = self.shapes(call);
         if call.duration_ns < LARGE_NS
             || shapes
@@ -156,6 +161,9 @@ impl ShapeImputation {
             .iter()
             .map(|seen| volume([seen.shape.m, seen.shape.n, seen.shape.k, seen.shape.batch]))
             .max();
+        if let Some(it) = schedule().filter(|it| it.queued_ns > it.ran_ns / 20) {
+            self.queueing_ns = LONGEST_WAIT * it.queued_ns / it.turns.max(1);
+        }
         let unmatched = &mut self.unmatched;
         let elapsed_ns = call.start_ns.saturating_sub(unmatched.since_ns) as f64;
         if unmatched.total_ns + call.weighted_ns() < ENTRY_ONLY_AFTER.1 * elapsed_ns {
@@ -195,7 +203,9 @@ impl ShapeImputation {
             shapes
                 .iter()
                 .max_by(|a, b| a.mean_ns().total_cmp(&b.mean_ns()))
-                .filter(|seen| seen.could_be_delayed_to(call.duration_ns))
+                .filter(|seen| {
+                    seen.could_be_delayed_to(call.duration_ns.saturating_sub(self.queueing_ns))
+                })
         };
         if let Some(like) = chosen.or_else(longest) {
             let duration_ns = (like.mean_ns() as u64).max(1);
@@ -269,7 +279,7 @@ mod tests {
         imputation.infer(&mut inferred, &mut random);
         assert_eq!(inferred, end);
 
-        (0..3).for_each(|_| imputation.note(&end));
+        (0..3).for_each(|_| imputation.note(&end, || None));
         assert_eq!(imputation.take_wanted_volume(), Some(128));
         imputation.learn(&call(500, 10 * MILLISECOND));
         imputation.infer(&mut inferred, &mut random);
@@ -282,6 +292,20 @@ mod tests {
             }
         );
         assert!((inferred.weight * (1.0 - 0.15 / 10.0) - 5.0).abs() < 1e-3);
+
+        let mut starved = ShapeImputation::default();
+        starved.learn(&call(4, MICROSECOND));
+        let (ran_ns, queued_ns) = (100 * MILLISECOND, 100 * MILLISECOND);
+        starved.note(&end, || {
+            Some(Schedule {
+                ran_ns,
+                queued_ns,
+                turns: 50,
+            })
+        });
+        let mut delayed = end;
+        starved.infer(&mut delayed, &mut random);
+        assert_eq!(delayed.shape.n, 4);
 
         let mut brief = Call {
             duration_ns: 20 * MICROSECOND,

@@ -9,6 +9,8 @@ use gpu_offload_ebpf::{Event, Key, Tally};
 use gpu_offload_format::{Call, Cut, Library, Reach, Writer};
 use gpu_offload_probe::clock::{Calendar, MILLISECOND};
 use gpu_offload_probe::kernel::layout::Convention;
+use gpu_offload_procfs::process::Schedule;
+use gpu_offload_profiler::{Profiler, SeenCall};
 
 use super::imputation::ShapeImputation;
 use super::samples::Unattributed;
@@ -57,6 +59,8 @@ pub struct Total {
 pub struct Ledger {
     pub writer: Writer,
     pub calendar: Calendar,
+    /// The agent has none.
+    pub profiler: Option<Profiler>,
     /// By slot.
     pub accounts: HashMap<u16, Account>,
     pub totals: BTreeMap<Routine, Total>,
@@ -73,6 +77,7 @@ impl Ledger {
         Self {
             writer,
             calendar,
+            profiler: None,
             accounts: HashMap::new(),
             totals: BTreeMap::new(),
             rows: 0,
@@ -91,7 +96,7 @@ impl Ledger {
         let listed = &mut self.writer.summary.libraries;
         listed.push(Library {
             path: path.to_owned(),
-            cpu_ns: 0,
+            ..Library::default()
         });
         *self
             .libraries
@@ -109,6 +114,14 @@ impl Ledger {
         };
         self.add_to_totals(&call, 1.0);
         self.rows += 1;
+        if let (Some(profiler), 0) = (&self.profiler, call.depth) {
+            let pid = self.writer.summary.processes[call.process as usize].pid;
+            profiler.add_call(SeenCall {
+                row: call,
+                pid,
+                caller: event.key.caller,
+            });
+        }
         self.writer.push(call)
     }
 
@@ -194,7 +207,9 @@ impl Ledger {
             (Cut::Start, 0) => {
                 call = self.began_before_probes(key, call, since_ns, tally.start_ns)?
             }
-            (Cut::Start, _) => account.imputation.note(&call),
+            (Cut::Start, _) => account
+                .imputation
+                .note(&call, || Schedule::of(account.pid, key.tid)),
             (Cut::None, _) => {
                 account.imputation.learn(&call);
                 let resolution_ns = self.writer.summary.resolution_ns;

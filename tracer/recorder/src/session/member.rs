@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use gpu_offload_format::Process;
-use gpu_offload_probe::clock::{self, Calendar};
+use gpu_offload_probe::clock::Calendar;
 use gpu_offload_probe::kernel::links::Link;
 use gpu_offload_procfs::labels::Labels;
+use gpu_offload_procfs::lineage::Lineage;
 use gpu_offload_procfs::mappings::FileId;
 use gpu_offload_procfs::process::{self, Status};
 use gpu_offload_procfs::users::Users;
@@ -54,7 +55,7 @@ impl Member {
         let cpu_ns = if arrival == Arrival::Forked {
             0
         } else {
-            clock::process_cpu_ns(pid).unwrap_or(0)
+            process::cpu_ns(pid).unwrap_or(0)
         };
         Self {
             pid,
@@ -96,7 +97,15 @@ impl Member {
             container,
             job,
         } = Labels::of(self.pid);
+        let Lineage {
+            group,
+            main_script,
+            rank,
+        } = Lineage::of(self.pid);
         let mut described = Process {
+            group,
+            main_script,
+            rank,
             user: status
                 .as_ref()
                 .map_or_else(String::new, |_| users.name(number("Uid"))),
@@ -113,7 +122,7 @@ impl Member {
                 arrival => arrival == Arrival::Forked,
             },
             saw_start: self.arrival != Arrival::Found,
-            cpus: process::cpus(self.pid, gpu_offload_procfs::cgroup::cpu_quota(self.pid)),
+            cpus: process::cpus(self.pid),
             ..Process::default()
         };
         disclosure.describe(&mut described);

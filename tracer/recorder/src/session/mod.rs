@@ -35,6 +35,7 @@ use gpu_offload_probe::pause::{self, Catchers};
 use gpu_offload_probe::priority;
 use gpu_offload_procfs::cgroup::Cgroup;
 use gpu_offload_procfs::process;
+use gpu_offload_profiler::{Profiler, describe_cpu};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -105,6 +106,7 @@ async fn trace(options: &Options, child: &mut Option<Child>) -> Result<(), Probl
     }
     let host = nix::unistd::gethostname().unwrap_or_default();
     let mut recording = prepare(options, &host.to_string_lossy(), file, options.file())?;
+    recording.tracees.ledger.profiler = Profiler::start();
     let mut scope = Scope::new(&mut recording.tracees.kernel, 1, 0)?;
 
     recording.tracees.heartbeat.beat();
@@ -162,8 +164,16 @@ fn finish(
         }
     });
     let Ledger {
-        mut writer, totals, ..
+        mut writer,
+        totals,
+        profiler,
+        ..
     } = recording.tracees.ledger;
+    if let Some(profile) = profiler.and_then(Profiler::stop) {
+        // The rows are safe before any file's symbols are read.
+        writer.save()?;
+        profile.finish(&mut writer.summary);
+    }
     writer.summary.command_unfinished =
         command.is_some_and(|status| status.is_none_or(|it| !it.success()));
     Ok(Outcome {
@@ -215,6 +225,7 @@ pub fn prepare(
     let events = events.map_err(|error| lacking_resources(error.into()))?;
     let may_pause = !options.no_pause && kernel.can_wait && pause::cpus().len() > 1;
 
+    let cpu = describe_cpu();
     let (calendar, start_ns) = (Calendar::current(), clock::now());
     let summary = Summary {
         source: if options.command.is_empty() {
@@ -225,6 +236,7 @@ pub fn prepare(
         host: host.to_owned(),
         start_ns: calendar.unix_ns(start_ns),
         max_overhead: options.limit(),
+        cpu,
         resolution_ns: kernel.globals.cost_ns[0].get(),
         ..Summary::default()
     };

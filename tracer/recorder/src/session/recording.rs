@@ -244,6 +244,9 @@ impl Recording {
         } = &mut self.tracees;
         let (globals, summary) = (kernel.globals, &mut ledger.writer.summary);
         summary.wall_ns = now.saturating_sub(self.start_ns);
+        if let Some(profiler) = &ledger.profiler {
+            summary.activity = profiler.activity();
+        }
         // The agent's unwatched processes are the rest of the machine, and no part of a job.
         if filter.is_none() {
             summary.cpu_ns += globals.unwatched_cpu_ns.take();
@@ -279,8 +282,7 @@ impl Recording {
             .collect();
         let now = clock::now();
         for pid in self.tracees.members.keys().copied().collect::<Vec<_>>() {
-            self.tracees
-                .depart(pid, now, clock::process_cpu_ns(pid), false);
+            self.tracees.depart(pid, now, process::cpu_ns(pid), false);
         }
         // With that the kernel program forgets them, and samples no longer touch their open calls.
         for pid in self.tracees.kernel.followed.keys() {
@@ -292,7 +294,7 @@ impl Recording {
             } = &mut self.tracees;
             let entry = kernel.followed.get(pid).filter(|_| filter.is_none());
             if entry.is_some_and(|entry| entry.state != Followed::WATCHED) {
-                ledger.writer.summary.cpu_ns += clock::process_cpu_ns(pid).unwrap_or(0);
+                ledger.writer.summary.cpu_ns += process::cpu_ns(pid).unwrap_or(0);
             }
             kernel.followed.remove(pid);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 
-use gpu_offload_format::{Lost, Process, Summary, Writer};
+use gpu_offload_format::{Process, Summary, Writer};
 use gpu_offload_probe::clock::Calendar;
 
 use super::recording::Recording;
@@ -20,16 +20,16 @@ impl Recording {
         } = &mut self.tracees;
         // The system's time may have been set since.
         let calendar = Calendar::current();
+        let before = &ledger.writer.summary;
         let summary = Summary {
+            source: before.source,
+            host: before.host.clone(),
             start_ns: calendar.unix_ns(at_ns),
-            wall_ns: 0,
-            paused_ns: 0,
-            cpu_ns: 0,
-            processes: Vec::new(),
-            libraries: Vec::new(),
-            lost: Lost::default(),
-            host: ledger.writer.summary.host.clone(),
-            ..ledger.writer.summary
+            clock_step_ns: before.clock_step_ns + calendar.unix_ns(0) - ledger.calendar.unix_ns(0),
+            max_overhead: before.max_overhead,
+            resolution_ns: before.resolution_ns,
+            cpu: before.cpu.clone(),
+            ..Summary::default()
         };
         let mut earlier = std::mem::replace(&mut ledger.writer, Writer::new(file, summary)?);
         earlier.summary.wall_ns =

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use gpu_offload_ebpf::{Followed, Notice};
+use gpu_offload_format::{Process, Summary};
 use gpu_offload_probe::clock::{self, SECOND};
 use gpu_offload_probe::governor::Governor;
 use gpu_offload_probe::heartbeat::Heartbeat;
@@ -202,9 +203,12 @@ impl Tracees {
     }
 
     fn arrive(&mut self, pid: u32, arrival: Arrival, time_ns: u64, inherits: bool) {
-        self.depart(pid, time_ns, clock::process_cpu_ns(pid), true);
+        self.depart(pid, time_ns, process::cpu_ns(pid), true);
         if !self.admits(pid, inherits) {
             return;
+        }
+        if let Some(profiler) = &self.ledger.profiler {
+            profiler.follow(pid, arrival != Arrival::Found);
         }
         let mut member = Member::new(pid, arrival, time_ns);
         if self.roots.contains(&pid) {
@@ -214,9 +218,17 @@ impl Tracees {
     }
 
     fn list(&mut self, member: &mut Member) -> u32 {
-        let listed = &mut self.ledger.writer.summary.processes;
+        let Summary {
+            processes: listed,
+            clock_step_ns,
+            ..
+        } = &mut self.ledger.writer.summary;
         *member.listed.insert(member.listed.unwrap_or_else(|| {
-            listed.push(member.describe(self.ledger.calendar, &self.users, &self.disclosure));
+            let described = member.describe(self.ledger.calendar, &self.users, &self.disclosure);
+            listed.push(Process {
+                clock_step_ns: *clock_step_ns,
+                ..described
+            });
             listed.len() as u32 - 1
         }))
     }
@@ -350,7 +362,7 @@ impl Tracees {
                 if self.admits_owner(pid) {
                     self.scan(pid, LATE);
                 } else {
-                    self.depart(pid, now, clock::process_cpu_ns(pid), false);
+                    self.depart(pid, now, process::cpu_ns(pid), false);
                 }
             }
         }
@@ -360,7 +372,7 @@ impl Tracees {
             .values_mut()
             .filter(|member| followed.contains(&member.pid))
         {
-            summary.cpu_ns += member.update_cpu(clock::process_cpu_ns(member.pid));
+            summary.cpu_ns += member.update_cpu(process::cpu_ns(member.pid));
             let Some(described) = member
                 .listed
                 .map(|place| &mut summary.processes[place as usize])

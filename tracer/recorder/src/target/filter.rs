@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_procfs::labels::unified_path;
+use gpu_offload_procfs::lineage;
 use gpu_offload_procfs::process::{self, Status};
 
 #[derive(Clone, Debug, Default)]
@@ -34,14 +35,19 @@ impl Filter {
             )
     }
 
-    /// By its command line, which a worker may overwrite with a title once it runs.
+    /// By its command line, and by the scripts that it descends from: their workers are theirs.
     pub fn admits_program(&self, pid: u32) -> bool {
         pid != std::process::id()
             && self.passes(
                 |rules| &rules.programs,
                 || {
-                    process::command(pid)
-                        .map(|(it, words)| [Some(it.program), Identity::likely_script(&words)])
+                    let (own, words) = process::command(pid)?;
+                    let scripts = lineage::ancestors(pid).map(|it| Identity::likely_script(&it.2));
+                    Some(Vec::from_iter(
+                        [Some(own.program), Identity::likely_script(&words)]
+                            .into_iter()
+                            .chain(scripts),
+                    ))
                 },
                 |pattern, names| names.iter().flatten().any(|name| matches(pattern, name)),
             )

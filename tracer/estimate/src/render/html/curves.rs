@@ -19,7 +19,13 @@ const PLOT: Point = (360.0, 190.0);
 pub(super) fn curves(estimate: &Estimate, profile: &Profile) -> String {
     let model = Model::new(profile);
     let mut jobs = Vec::new();
-    for job in estimate.routines.iter().map(job) {
+    let longest_s = estimate.routines.first().map_or(0.0, |it| it.cpu_s);
+    for job in estimate
+        .routines
+        .iter()
+        .filter(|it| 100.0 * it.cpu_s >= longest_s)
+        .map(job)
+    {
         if !jobs.contains(&job) {
             jobs.push(job);
         }
@@ -43,7 +49,7 @@ fn chart(
     (routine, vectors): (Routine, bool),
     rows: &[Row],
 ) -> Option<String> {
-    let curve = curve(model, routine, vectors);
+    let mut curve = curve(model, routine, vectors);
     let (least_n, most_n) = (curve.first()?.0 as f64, curve.last()?.0 as f64 * 1.01);
     let cube_ops = Shape::typical(routine, vectors, 1000).ops() / 1e9;
     let dots: Vec<_> = rows
@@ -55,6 +61,21 @@ fn chart(
         })
         .filter(|(n, ..)| (least_n..=most_n).contains(n))
         .collect();
+
+    // The traced CPU is taken to differ from the profile's by one factor, most as its longest calls do.
+    let ratios = dots.iter().filter_map(|&(_, time_s, row)| {
+        Some((
+            (time_s / model.predict(&row.largest)?.cpu_s).ln(),
+            row.cpu_s,
+        ))
+    });
+    let (sum, weight) = ratios.fold((0.0, 0.0), |(sum, weight), it| {
+        (sum + it.0 * it.1, weight + it.1)
+    });
+    (weight > 0.0).then_some(())?;
+    curve
+        .iter_mut()
+        .for_each(|(_, times)| times.cpu_s *= (sum / weight).exp());
 
     let times = curve
         .iter()
@@ -125,6 +146,6 @@ fn chart(
             _ => format!("{name}: the GPU never wins"),
         },
     };
-    svg.text("start", (LEFT, 14.0), &title);
+    svg.text("start", (4.0, 14.0), &title);
     Some(svg.finish((LEFT + PLOT.0 + 22.0, bottom + 42.0), &title))
 }

@@ -17,10 +17,7 @@ const LEGEND: &str = r#"<b class="gpu">■ GPU</b> <b class="cpu">■ CPU</b>"#;
 
 /// The page for an `estimate` that was made from `workload` and `profile`.
 pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> String {
-    let lines = tables::next_step(estimate)
-        .into_iter()
-        .chain(tables::findings(estimate));
-    let mut body = tagged("p", &Vec::from_iter(lines));
+    let mut body = tagged("p", &Vec::from_iter(tables::next_step(estimate)));
     let mut section = |id: &str, title: &str, aside: &str, content: String| {
         if !content.is_empty() {
             body += &format!(
@@ -38,7 +35,6 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
     let wide = |content: String| format!(r#"<div class="wide">{content}</div>"#);
 
     section("notes", "Caveats", "", list(&estimate.notes));
-    section("advice", "Advice", "", list(&estimate.advice));
     section(
         "breakdown",
         "Where the time goes",
@@ -46,6 +42,22 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
             "The calls that would move, on each side: {LEGEND}. Grey is all that stays as it is."
         ),
         wide(bars::whole_run(estimate) + &table(&tables::breakdown(estimate))),
+    );
+    if !estimate.call_sites.is_empty() {
+        let sites = table(&tables::call_sites(&estimate.call_sites, ROWS));
+        section(
+            "sites",
+            "Call sites",
+            "Where the calls that cost most are made.",
+            wide(sites),
+        );
+    }
+    section("advice", "Advice", "", list(&estimate.advice));
+    section(
+        "basis",
+        "What this rests on",
+        "",
+        tagged("p", &tables::findings(estimate)),
     );
     if estimate.gpus.len() > 1 {
         section(
@@ -73,8 +85,8 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
             wide(content),
         );
         let aside = format!(
-            "The profile's time for one square call: {LEGEND}. Dots are this trace's calls, at the \
-             order that has as much work. The verdict uses the dots, not the CPU curve."
+            "One square call on the GPU and on the traced CPU: {LEGEND}. Dots are this trace's calls, at \
+             the order that has as much work."
         );
         section(
             "curves",
@@ -87,20 +99,38 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
             "levels",
             "Saving by level",
             aside,
-            wide(bars::levels(estimate) + &table(&tables::levels(estimate))),
+            wide(table(&tables::levels(estimate))),
         );
     }
 
-    let mut programs: Vec<_> = workload
-        .processes
-        .iter()
-        .map(|process| process.key())
-        .collect();
-    programs.retain(|key| !key.is_empty());
-    programs.dedup();
-    programs.truncate(3);
-    let title = format!("GPU estimate {}", programs.join(", "));
-    page(title.trim_end(), &estimate.reason, estimate.pays, &body)
+    page(&title(workload), &estimate.reason, estimate.pays, &body)
+}
+
+/// What ran, where and when.
+fn title(workload: &Workload) -> String {
+    fn some<'a>(before: &str, names: impl Iterator<Item = &'a str>) -> String {
+        let mut distinct = Vec::new();
+        for name in names.filter(|it| !it.is_empty()) {
+            if distinct.len() <= 3 && !distinct.contains(&name) {
+                distinct.push(name);
+            }
+        }
+        match distinct.len() {
+            0 => String::new(),
+            1..=3 => format!("{before}{}", distinct.join(", ")),
+            _ => format!("{before}{} and more", distinct[..3].join(", ")),
+        }
+    }
+    let summaries = || workload.traces.iter().map(|it| &it.summary);
+    let start_ns = summaries().map(|it| it.start_ns).min().unwrap_or(0);
+    let start =
+        jiff::Timestamp::from_second(start_ns.div_euclid(1_000_000_000)).unwrap_or_default();
+    format!(
+        "GPU estimate{}{}, traced {}",
+        some(" for ", workload.processes.iter().map(|it| it.key())),
+        some(" on ", summaries().map(|it| it.host.as_str())),
+        start.strftime("%Y-%m-%d %H:%M UTC")
+    )
 }
 
 /// A whole page. `body` is HTML, and the rest plain text.

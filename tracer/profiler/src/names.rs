@@ -1,0 +1,142 @@
+//! What a sample counts for, by the names of its file and its function.
+
+use gpu_offload_elf::names::{Kind, file_name, is_blas_code};
+use gpu_offload_format::WorkKind;
+
+const MPI: [&str; 11] = [
+    "libmpi",
+    "libopen-pal",
+    "libopen-rte",
+    "mca_",
+    "libpmix",
+    "libucp",
+    "libuct",
+    "libucs",
+    "libfabric",
+    "libpsm",
+    "libgtl",
+];
+/// What the threads of a BLAS library run, beside that library.
+const RUNTIMES: [&str; 7] = [
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "libgomp",
+    "libiomp",
+    "libomp",
+    "libtbb",
+];
+
+/// The kind and name of the work in a `function`, if that is known, of the file at `path`.
+pub fn classify(path: &str, function: Option<&str>) -> (WorkKind, String) {
+    let (name, symbol) = (file_name(path), function.unwrap_or_default());
+    let is_fft = name.contains("fft")
+        || ["pocketfft", "fftw", "mkl_dft", "ducc0::detail_fft"]
+            .iter()
+            .any(|it| symbol.contains(it));
+    let is_vector_math = name.starts_with("libmkl_vml") || symbol.starts_with("mkl_vml");
+    let has_blas = Kind::of(path) == Kind::Blas || ["mkl_blas_", "mkl_lapack_", "cblas_", "bli_"].iter().any(|it| symbol.starts_with(it))
+        // A program's own functions can look like a routine, but hardly like a kernel.
+        || (is_blas_code(symbol.as_bytes()) && ["_k_", "_kernel"].iter().any(|it| symbol.contains(it)));
+    if is_fft {
+        (WorkKind::Fft, library(path))
+    } else if MPI.iter().any(|it| name.starts_with(it)) {
+        (WorkKind::Mpi, library(path))
+    } else if has_blas && !is_vector_math {
+        (
+            WorkKind::Blas,
+            function.map_or_else(|| library(path), routine),
+        )
+    } else {
+        (WorkKind::Own, library(path))
+    }
+}
+
+pub fn is_runtime(path: &str) -> bool {
+    RUNTIMES.iter().any(|it| file_name(path).starts_with(it))
+}
+
+/// The routine that a function such as `ddot_k_HASWELL` or `mkl_blas_avx2_xddot` is for, or else its own name.
+fn routine(function: &str) -> String {
+    let mut words = function
+        .split(['_', '.'])
+        .map(|it| it.strip_prefix('x').unwrap_or(it));
+    let routine = words.find(|it| is_blas_code(format!("{it}_").as_bytes()));
+    routine.unwrap_or(function).into()
+}
+
+/// A file's name without its version and ABI, after its Python package if it has one.
+pub fn library(path: &str) -> String {
+    let name = file_name(path);
+    let end = [".cpython", ".abi3", ".so"]
+        .iter()
+        .filter_map(|it| name.find(it))
+        .min();
+    let name = &name[..end.unwrap_or(name.len())];
+    match installed(path).and_then(|it| it.split_once('/')) {
+        Some((package, _)) => format!("{package}/{name}"),
+        None => name.into(),
+    }
+}
+
+/// The part of a path that is below a folder of Python's packages.
+pub fn installed(path: &str) -> Option<&str> {
+    ["/site-packages/", "/dist-packages/"]
+        .iter()
+        .find_map(|it| Some(path.rsplit_once(it)?.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_named_by_its_routine_or_its_library() {
+        let wheels = "/home/me/env/lib/python3.12/site-packages";
+        for (file, function, kind, name) in [
+            (
+                "numpy.libs/libscipy_openblas64_-56d6093b.so",
+                Some("ddot_k_HASWELL"),
+                WorkKind::Blas,
+                "ddot",
+            ),
+            (
+                "numpy.libs/libscipy_openblas64_-56d6093b.so",
+                Some("scipy_dlasr_64_"),
+                WorkKind::Blas,
+                "dlasr",
+            ),
+            (
+                "torch/lib/libtorch_cpu.so",
+                Some("mkl_blas_avx512_xdaxpy"),
+                WorkKind::Blas,
+                "daxpy",
+            ),
+            (
+                "torch/lib/libtorch_cpu.so",
+                Some("mkl_dft_avx512_ownscDft"),
+                WorkKind::Fft,
+                "torch/libtorch_cpu",
+            ),
+            (
+                "numpy/fft/_pocketfft_umath.cpython-312-x86_64-linux-gnu.so",
+                None,
+                WorkKind::Fft,
+                "numpy/_pocketfft_umath",
+            ),
+            (
+                "mpi4py.libs/libmpi.so.40",
+                None,
+                WorkKind::Mpi,
+                "mpi4py.libs/libmpi",
+            ),
+            ("solver", Some("scale_grid_"), WorkKind::Own, "solver"),
+            ("solver", Some("dgetmp_"), WorkKind::Own, "solver"),
+        ] {
+            assert_eq!(
+                classify(&format!("{wheels}/{file}"), function),
+                (kind, name.into())
+            );
+        }
+    }
+}
