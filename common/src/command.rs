@@ -85,6 +85,30 @@ impl Identity {
         }
     }
 
+    /// The interpreter that it is, if any.
+    pub fn language(&self) -> Option<&'static str> {
+        let is_r = ["R", "Rscript"].contains(&self.program.as_str());
+        let others = ["python", "pypy", "julia", "octave"];
+        others
+            .into_iter()
+            .find(|it| self.program.starts_with(it))
+            .or(is_r.then_some("R"))
+    }
+
+    /// Whether it is an interpreter that runs no file of its own, but a line of code or a package's inner module.
+    pub fn is_worker(&self) -> bool {
+        let is_file = |it: &str| {
+            [".py", ".r", ".jl", ".m"]
+                .iter()
+                .any(|end| it.to_lowercase().ends_with(end))
+        };
+        self.language().is_some()
+            && self
+                .script
+                .as_deref()
+                .is_none_or(|it| it.contains('.') && !is_file(it))
+    }
+
     /// What tells one process of a job from another: its script, or else its program.
     pub fn program_key(&self) -> &str {
         self.script.as_deref().unwrap_or(&self.program)

@@ -1,5 +1,6 @@
 //! Finding, reading and writing profiles.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use gpu_offload_model::{
@@ -71,6 +72,29 @@ pub fn named(name: &str) -> Result<(Profile, Source), Problem> {
         )
     })?;
     Ok((profile, Source::File(name.into())))
+}
+
+/// The profiles that some arguments name, each once. One can be a list with commas, or `all`.
+pub fn all_named(arguments: &[String]) -> Result<Vec<(Profile, Source)>, Problem> {
+    let mut names = Vec::new();
+    for argument in arguments {
+        if Path::new(argument).is_file() && argument != "all" {
+            names.push(argument.as_str());
+            continue;
+        }
+        for name in argument.split(',').map(str::trim) {
+            match name {
+                "" if argument.contains(',') => {}
+                _ if name.eq_ignore_ascii_case("all") => {
+                    names.extend(Vec::from_iter(Profile::built_in_names()))
+                }
+                _ => names.push(name),
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    names.retain(|&name| seen.insert(name));
+    names.iter().map(|name| named(name)).collect()
 }
 
 /// The profile of the data sheet in a file, if that is an object with no `format_version`. It is named after the file.

@@ -355,6 +355,10 @@ pub struct Globals<W> {
     pub pause_timeout_ns: W,
     /// The growth of a process's code, in pages, from which loading a library is paused for.
     pub pause_pages: W,
+    /// 1 while forks end so soon that none is to wait.
+    pub forks_are_brief: W,
+    /// 1 if new processes are [`Followed::UNWATCHED`], and no loader is probed.
+    pub samples_first: W,
     /// Which processes are followed.
     pub scope: Scope<W>,
     /// Calls shorter than this are added up in the kernel.

@@ -48,6 +48,9 @@ impl Need {
             "liblapacke-dev",
             "systemd",
             "openmpi-bin",
+            "libopenmpi-dev",
+            "squashfuse",
+            "squashfs-tools",
         ];
         const PACKAGES: &[&str] = &["git", "man-db", "zsh", "fish"];
         // Ubuntu's Chromium only installs a snap, which cannot read the tests' temporary folders.

@@ -3,6 +3,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod spelling;
+
 use std::io::Write;
 use std::{env, io, process};
 

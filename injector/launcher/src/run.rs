@@ -269,35 +269,7 @@ impl Args {
 
 /// Bytes, with an optional K, M, G or T for a power of 1024, as `ulimit` and Docker count.
 fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let prefix = unit
-        .strip_suffix("ib")
-        .or(unit.strip_suffix('b'))
-        .unwrap_or(unit);
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|known| *known == prefix);
-    let bytes = power
-        .zip(number.trim().parse::<f64>().ok())
-        .map(|(power, number)| number * 1024_f64.powi(power as i32));
-    bytes
-        .filter(|&bytes| bytes >= 1024.0)
-        .map(|bytes| bytes as u64)
+    gpu_offload_usage::spelling::size(text)
+        .filter(|&bytes| bytes >= 1024)
         .ok_or("a size is at least 1K, and looks like 512M or 1.5G")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse_size;
-
-    #[test]
-    fn sizes_are_read_in_the_usual_spellings() {
-        for text in ["1.5G", "1536M", "1536 MiB", "1.5gb", "1610612736"] {
-            assert_eq!(parse_size(text), Ok(3 << 29), "{text}");
-        }
-        for text in ["", "G", "8", "-1G", "0G", "nan", "inf", "1X", "1GG", "1 é"] {
-            assert!(parse_size(text).is_err(), "{text}");
-        }
-    }
 }

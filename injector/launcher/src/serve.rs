@@ -54,7 +54,8 @@ pub fn run(args: &Args) -> Result<ExitCode, Problem> {
 }
 
 fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok();
-    time.filter(|it| !it.is_zero())
+    // A bare number could be meant as minutes.
+    gpu_offload_usage::spelling::duration(text)
+        .filter(|_| text.contains(char::is_alphabetic))
         .ok_or("a time is above zero and has a unit, as in 90s, 10m or 8h")
 }

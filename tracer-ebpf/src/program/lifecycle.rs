@@ -3,6 +3,7 @@
 //! Probes are set for one process at a time, so new code would run unprobed until the recorder has
 //! got round to it. So the thread waits here for the recorder to pause it. That is too dear for a
 //! program that is known to use no BLAS, which is left unwatched unless its code outgrows the usual.
+//! The agent leaves every process unwatched until a CPU sample finds it.
 
 use core::ffi::c_void;
 
@@ -25,6 +26,11 @@ static CAN_WAIT: Global<u8> = Global::new(0);
 fn entry(pid: u32) -> Option<&'static Followed> {
     // SAFETY: the map's memory outlives its entries, and a stale value does no harm.
     unsafe { FOLLOWED.get(pid) }
+}
+
+#[inline(always)]
+fn samples_first() -> bool {
+    globals().is_some_and(|globals| globals.samples_first.get() != 0)
 }
 
 #[inline(always)]
@@ -55,11 +61,18 @@ pub fn forked(child: Task) {
         follow(pid, Followed::IGNORED, 0);
     } else if before.state != Followed::WATCHED {
         follow(pid, before.state, before.code_pages);
+    } else if samples_first() {
+        follow(pid, Followed::UNWATCHED, 0);
     } else if !has_blas && PLAIN.get_ptr(notice.program).is_some() {
         follow(pid, Followed::UNWATCHED, notice.code_pages);
     } else if follow(pid, Followed::WATCHED, notice.code_pages) {
         // Among all of a machine's processes are debuggers, which seize their new children.
-        let waiting = if has_blas || !strict { pid } else { 0 };
+        let may_wait = globals().is_some_and(|it| it.forks_are_brief.get() == 0);
+        let waiting = if may_wait && (has_blas || !strict) {
+            pid
+        } else {
+            0
+        };
         notify(Notice {
             parent,
             waiting,
@@ -78,7 +91,7 @@ pub fn executed(old_tid: u32) {
         return;
     }
     let state = entry(pid).map(|process| process.state);
-    if (state.is_none() || scope::is_strict()) && !scope::is_inside() {
+    if samples_first() || ((state.is_none() || scope::is_strict()) && !scope::is_inside()) {
         return leave(pid, 0);
     }
     let notice = about(task, Notice::EXEC, pid);
@@ -105,36 +118,55 @@ pub fn executed(old_tid: u32) {
 pub fn sampled(task: Task) -> u64 {
     let pid = task.leader().id();
     let grown = match entry(pid) {
-        Some(process) if process.state != Followed::UNWATCHED => return process.slot,
+        Some(process) if process.state != Followed::UNWATCHED => {
+            let slot = process.slot;
+            if samples_first()
+                && let Some(code_pages) = changed_code(task, pid)
+            {
+                announce(Notice {
+                    kind: Notice::LOAD,
+                    pid,
+                    code_pages: code_pages.1,
+                    ..Notice::default()
+                });
+            }
+            return slot;
+        }
         Some(process) => task.code_pages() > process.code_pages,
         None => pid != 0 && scope::is_strict() && scope::is_inside(),
     };
     if grown && follow(pid, Followed::UNWATCHED, task.code_pages()) {
-        let notice = Notice {
-            time_ns: now(),
-            ..about(task, Notice::GROWN, pid)
-        };
-        // If this is lost, the process is found when it next grows.
-        let _ = NOTICES.output::<Notice>(&notice, BPF_RB_FORCE_WAKEUP.into());
+        announce(about(task, Notice::GROWN, pid));
     }
     NO_SLOT
+}
+
+/// Tells the recorder, without waiting. If that is lost, the process is looked at when it next grows.
+#[inline(always)]
+fn announce(mut notice: Notice) {
+    notice.time_ns = now();
+    let _ = NOTICES.output::<Notice>(&notice, BPF_RB_FORCE_WAKEUP.into());
+}
+
+/// The size of a watched process's code when this was last asked and now, if they differ.
+#[inline(always)]
+fn changed_code(task: Task, pid: u32) -> Option<(u64, u64)> {
+    let process = FOLLOWED.get_ptr_mut(pid)?;
+    // SAFETY: as in `entry`. A child can inherit the loader's breakpoint without being watched.
+    if unsafe { (*process).state } != Followed::WATCHED {
+        return None;
+    }
+    let pages = task.code_pages();
+    // SAFETY: as in `entry`. Threads that race here only tell the recorder twice.
+    let before = unsafe { core::mem::replace(&mut (*process).code_pages, pages) };
+    (pages != before).then_some((before, pages))
 }
 
 #[inline(always)]
 pub fn loaded() {
     let task = Task::current();
     let pid = task.leader().id();
-    let (Some(globals), Some(process)) = (globals(), FOLLOWED.get_ptr_mut(pid)) else {
-        return;
-    };
-    // SAFETY: as in `entry`. A child can inherit the breakpoint without being watched.
-    if unsafe { (*process).state } != Followed::WATCHED {
-        return;
-    }
-    let pages = task.code_pages();
-    // SAFETY: the loader calls its hook under a lock, so from one thread at a time.
-    let before = unsafe { core::mem::replace(&mut (*process).code_pages, pages) };
-    if pages != before {
+    if let (Some(globals), Some((before, pages))) = (globals(), changed_code(task, pid)) {
         let waiting = if pages >= before + globals.pause_pages.get() {
             task.id()
         } else {

@@ -11,8 +11,9 @@ use gpu_offload_common::Problem;
 use gpu_offload_ebpf::{MAX_CGROUPS, MAX_USERS};
 use gpu_offload_probe::tuning::Tuning;
 use gpu_offload_procfs::cgroup::{self, Cgroup};
-use gpu_offload_recorder::options::{Options, parse_duration, parse_overhead, quantity};
+use gpu_offload_recorder::options::{Options, parse_duration, parse_overhead};
 use gpu_offload_recorder::target::filter::{Filter, Rules};
+use gpu_offload_usage::spelling;
 use nix::unistd::User;
 use serde::Deserialize;
 
@@ -26,9 +27,10 @@ const CURE: &str = "correct the configuration; the sample agent.toml describes e
 #[serde(default, deny_unknown_fields)]
 struct Text {
     host: Option<String>,
-    max_overhead: Option<String>,
+    max_overhead: Option<Scalar>,
     pause: Option<bool>,
     command_lines: bool,
+    probe_fuse: bool,
     output: OutputText,
     s3: gpu_offload_s3::Overrides,
     include: RulesText,
@@ -41,8 +43,8 @@ struct Text {
 struct OutputText {
     path: Option<PathBuf>,
     spool: Option<PathBuf>,
-    rotate: Option<String>,
-    max_disk: Option<String>,
+    rotate: Option<Scalar>,
+    max_disk: Option<Scalar>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,7 +65,15 @@ enum UserText {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct MetricsText {
-    listen: Option<String>,
+    listen: Option<Scalar>,
+}
+
+/// A value that people write with quotes or without.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a text or a number")]
+enum Scalar {
+    Text(String),
+    Number(f64),
 }
 
 /// Where finished files go.
@@ -89,10 +99,14 @@ fn wrong(key: &str, why: impl Display) -> Problem {
 /// The value of an optional key.
 fn parsed<T>(
     key: &str,
-    text: Option<&str>,
+    value: Option<Scalar>,
     parse: impl Fn(&str) -> Result<T, &'static str>,
 ) -> Result<Option<T>, Problem> {
-    text.map(|text| parse(text).map_err(|why| wrong(key, format_args!("{why}, not {text:?}"))))
+    let text = value.map(|value| match value {
+        Scalar::Text(text) => text,
+        Scalar::Number(number) => number.to_string(),
+    });
+    text.map(|text| parse(&text).map_err(|why| wrong(key, format_args!("{why}, not {text:?}"))))
         .transpose()
 }
 
@@ -104,27 +118,18 @@ impl Config {
     }
 
     fn of(text: Text, options: &mut Options) -> Result<Self, Problem> {
-        let limit = parsed("max_overhead", text.max_overhead.as_deref(), parse_overhead)?;
-        let rotate = parsed(
-            "output.rotate",
-            text.output.rotate.as_deref(),
-            parse_duration,
-        )?;
+        let limit = parsed("max_overhead", text.max_overhead, parse_overhead)?;
+        let rotate = parsed("output.rotate", text.output.rotate, parse_duration)?;
         let rotate = rotate.unwrap_or(Duration::from_secs(15 * 60));
-        let max_disk = parsed(
-            "output.max_disk",
-            text.output.max_disk.as_deref(),
-            parse_cap,
-        )?;
-        let metrics = parsed(
-            "metrics.listen",
-            text.metrics.listen.as_deref(),
-            parse_address,
-        )?;
+        let max_disk = parsed("output.max_disk", text.output.max_disk, parse_cap)?;
+        let metrics = parsed("metrics.listen", text.metrics.listen, parse_address)?;
         options.max_overhead = options.max_overhead.or(limit);
         options.no_pause |= text.pause == Some(false);
         options.command_lines |= text.command_lines;
-        options.tuning = Tuning::AGENT;
+        options.tuning = Tuning {
+            probes_fuse: text.probe_fuse,
+            ..Tuning::AGENT
+        };
         // A file can end only with an epoch.
         if rotate < Duration::from_secs(30) {
             options.tuning.epoch_shift = Tuning::TRACE.epoch_shift;
@@ -140,10 +145,16 @@ impl Config {
         let path = options.output.clone().or(text.output.path);
         let path = path.unwrap_or_else(|| Path::new(STATE).join("traces"));
         let (spool, destination) = match path.to_str().and_then(|url| url.split_once("://")) {
-            Some(("s3", place)) => (
+            Some(("s3" | "S3", place)) => (
                 Path::new(STATE).join("spool"),
                 Destination::S3(Box::new(s3::Store::new(place, text.s3)?)),
             ),
+            None if let Err(why) = spelling::local_path(&path) => {
+                return Err(wrong(
+                    "output.path",
+                    format_args!("{}: {why}", path.display()),
+                ));
+            }
             None if !path.as_os_str().is_empty() => (
                 path.join(".spool")
                     .join(gpu_offload_format::host_folder(&host)),
@@ -157,6 +168,10 @@ impl Config {
             }
         };
 
+        let spool = text.output.spool.unwrap_or(spool);
+        spelling::local_path(&spool)
+            .map_err(|why| wrong("output.spool", format_args!("{}: {why}", spool.display())))?;
+
         let mut include = text.include;
         if let Some(given) = &options.cgroup {
             let path = Cgroup::open(given)?.path;
@@ -165,7 +180,7 @@ impl Config {
         Ok(Self {
             host,
             destination,
-            spool: text.output.spool.unwrap_or(spool),
+            spool,
             rotate,
             max_disk: max_disk.unwrap_or(1 << 30),
             filter: Filter {
@@ -258,19 +273,21 @@ fn inner_path(given: &Path) -> Result<PathBuf, &'static str> {
 }
 
 fn parse_cap(text: &str) -> Result<u64, &'static str> {
-    let units = [("K", 10), ("M", 20), ("G", 30), ("T", 40), ("", 0)];
-    let text = text.trim_end_matches('B').trim_end_matches('i');
-    quantity(text, &units.map(|(unit, bits)| (unit, 2_f64.powi(bits))))
-        .filter(|bytes| (65536.0..1e18).contains(bytes))
-        .map(|bytes| bytes as u64)
+    spelling::size(text)
+        .filter(|bytes| (65536..1 << 60).contains(bytes))
         .ok_or("expected a size of 64K or more, such as 500M or 2G")
 }
 
 /// A port alone is one on loopback.
 fn parse_address(text: &str) -> Result<Option<SocketAddr>, &'static str> {
-    match (text, text.parse::<u16>()) {
-        ("off", _) => Ok(None),
-        (_, Ok(port)) => Ok(Some((Ipv4Addr::LOCALHOST, port).into())),
+    let text = text.trim().to_lowercase();
+    match text
+        .trim_start_matches("localhost")
+        .trim_start_matches(':')
+        .parse::<u16>()
+    {
+        _ if text == "off" => Ok(None),
+        Ok(port) => Ok(Some((Ipv4Addr::LOCALHOST, port).into())),
         _ => (text.parse().map(Some)).map_err(|_| "expected a port, ADDRESS:PORT or off"),
     }
 }
@@ -299,6 +316,48 @@ mod tests {
         let uncommented = sample.replace("\n# ", "\n## ").replace("\n#", "\n");
         let text: Text = toml::from_str(&uncommented).unwrap();
         assert!(text.host.is_some() && !text.exclude.programs.is_empty());
+    }
+
+    #[test]
+    fn values_are_taken_as_people_write_them() {
+        for listen in [
+            "9000",
+            "'9000'",
+            "'localhost:9000'",
+            "':9000'",
+            "'127.0.0.1:9000'",
+        ] {
+            assert_eq!(
+                load(&format!("metrics.listen = {listen}"), &[]).0.metrics,
+                "127.0.0.1:9000".parse().ok()
+            );
+        }
+        let (config, options) = load(
+            "max_overhead = 1.5\nmetrics.listen = 'OFF'\n[output]\nrotate = '1h30m'\nmax_disk = '8Gi'",
+            &[],
+        );
+        assert_eq!(
+            (
+                options.limit(),
+                config.metrics,
+                config.rotate.as_secs(),
+                config.max_disk
+            ),
+            (Some(0.015), None, 5400, 8 << 30)
+        );
+        for text in [
+            "output.path = 's3:/bucket'",
+            "output.path = '~/traces'",
+            "output.spool = '~/spool'",
+        ] {
+            assert!(
+                Config::of(
+                    toml::from_str(text).unwrap(),
+                    &mut Options::parse_from(["agent", "--all"])
+                )
+                .is_err()
+            );
+        }
     }
 
     #[test]

@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use hyper::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -13,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::metrics::Metrics;
 
 const MOST_CLIENTS: usize = 32;
-const LONGEST_REQUEST: u64 = 16 << 10;
+const LONGEST_REQUEST: usize = 16 << 10;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Gives the address, with the port that was chosen if it was 0.
@@ -54,23 +58,26 @@ async fn accept(listener: std::net::TcpListener, metrics: Metrics) -> io::Result
     Ok(())
 }
 
-async fn answer(mut client: TcpStream, metrics: Metrics) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut client).take(LONGEST_REQUEST)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines
-        .next_line()
-        .await?
-        .is_some_and(|line| !line.is_empty())
-    {}
-    let mut words = request.split([' ', '?']);
-    let (status, body) = match (words.next(), words.next()) {
-        (Some("GET"), Some("/metrics")) => ("200 OK", metrics.lock().render()),
-        _ => ("404 Not Found", "try GET /metrics\n".to_owned()),
+async fn answer(client: TcpStream, metrics: Metrics) -> hyper::Result<()> {
+    let respond = |request: Request<_>| {
+        let response = Response::builder().header(CONTENT_TYPE, prometheus::TEXT_FORMAT);
+        let is_for_metrics = request.method() == Method::GET && request.uri().path() == "/metrics";
+        std::future::ready(match is_for_metrics.then(|| metrics.lock().render()) {
+            Some(Ok(page)) => response.body(page),
+            Some(Err(error)) => response
+                .status(StatusCode::INTERNAL_SERVER_ERROR)
+                .body(error.to_string()),
+            None => response
+                .status(StatusCode::NOT_FOUND)
+                .body("try GET /metrics\n".into()),
+        })
     };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\n\
-         Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
-        body.len()
-    );
-    client.write_all(response.as_bytes()).await
+    let mut server = http1::Builder::new();
+    server
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(LONGEST_REQUEST);
+    server
+        .serve_connection(TokioIo::new(client), service_fn(respond))
+        .await
 }

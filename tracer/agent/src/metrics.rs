@@ -1,7 +1,6 @@
 //! The agent's figures, in Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpu_offload_common::Routine;
@@ -9,6 +8,7 @@ use gpu_offload_format::Lost;
 use gpu_offload_procfs::process::{self, Status};
 use gpu_offload_recorder::session::ledger::Total;
 use gpu_offload_recorder::session::recording::Recording;
+use prometheus::{Counter, CounterVec, Gauge, Opts, Registry, TextEncoder};
 
 #[derive(Default)]
 pub struct Figures {
@@ -79,77 +79,62 @@ impl Figures {
         }
     }
 
-    pub fn render(&self) -> String {
-        let mut page = Page::default();
-        let sum = |part: fn(&Total) -> f64| self.totals.values().map(part).fold(0.0, |a, b| a + b);
-        page.one(
-            "offloadable_seconds_total",
-            "Time in calls of 1 ms or more that the shim can take and a GPU can serve.",
-            sum(|total| total.offloadable_ns) / 1e9,
-        );
-        page.family(
-            "call_seconds_total",
-            "Time in the calls that programs made.",
-        );
-        for (routine, total) in &self.totals {
-            page.labelled("routine", routine, total.duration_ns / 1e9);
-        }
-        page.family("calls_total", "Calls that programs made.");
-        for (routine, total) in &self.totals {
-            page.labelled("routine", routine, total.calls.round());
-        }
-        page.family("lost_events_total", "What is missing from the files.");
-        for (cause, [earlier, current]) in &self.lost {
-            page.labelled("cause", cause, earlier + current);
-        }
-        let cpu_ns = process::cpu_ns(std::process::id()).unwrap_or(0);
-        let resident = Status::of("self").map_or(0, |own| u64::from(own.number("VmRSS")) << 10);
+    pub fn render(&self) -> prometheus::Result<String> {
+        let registry = Registry::new_custom(Some("gpu_offload".into()), None)?;
+        let by_routine = |part: fn(&Total) -> f64| {
+            Vec::from_iter(
+                self.totals
+                    .iter()
+                    .map(|(it, total)| (it.to_string(), part(total))),
+            )
+        };
+        let lost = self
+            .lost
+            .iter()
+            .map(|(&cause, [earlier, current])| (cause.to_owned(), (earlier + current) as f64));
         #[rustfmt::skip]
-        let plain: [(_, _, &dyn Display); 11] = [
-            ("processes", "Processes with a BLAS library that are being traced.", &self.processes),
-            ("probe_seconds_total", "Time that processes spent in probes.", &seconds(self.probe_ns)),
-            ("pause_seconds_total", "Time for which threads were paused.", &seconds(self.paused_ns)),
-            ("agent_cpu_seconds_total", "The agent's own CPU time.", &seconds(cpu_ns)),
-            ("agent_resident_bytes", "The agent's own memory.", &resident),
-            ("delivered_files_total", "Files that the store has taken.", &self.delivered_files),
-            ("delivery_failures_total", "Attempts that the store failed.", &self.delivery_failures),
-            ("expired_files_total", "Delivered files removed for the cap.", &self.expired_files),
-            ("dropped_files_total", "Undelivered files removed for the cap.", &self.dropped_files),
-            ("spool_files", "Files that wait for the store.", &self.spool_files),
-            ("spool_bytes", "The size of those files.", &self.spool_bytes),
+        let labelled = [
+            ("call_seconds_total", "Time in the calls that programs made.", "routine", by_routine(|it| it.duration_ns / 1e9)),
+            ("calls_total", "Calls that programs made.", "routine", by_routine(|it| it.calls.round())),
+            ("lost_events_total", "What is missing from the files.", "cause", lost.collect()),
+        ];
+        for (name, help, label, values) in labelled {
+            let counters = CounterVec::new(Opts::new(name, help), &[label])?;
+            values
+                .into_iter()
+                .for_each(|(word, value)| counters.with_label_values(&[word]).inc_by(value));
+            registry.register(Box::new(counters))?;
+        }
+        let offloadable_ns: f64 = self.totals.values().map(|it| it.offloadable_ns).sum();
+        let cpu_ns = process::cpu_ns(std::process::id()).unwrap_or(0);
+        let resident =
+            Status::of("self").map_or(0.0, |own| 1024.0 * f64::from(own.number("VmRSS")));
+        #[rustfmt::skip]
+        let plain = [
+            ("offloadable_seconds_total", "Time in calls of 1 ms or more that a GPU could take.", offloadable_ns / 1e9),
+            ("processes", "Processes with a BLAS library that are being traced.", self.processes as f64),
+            ("probe_seconds_total", "Time that processes spent in probes.", seconds(self.probe_ns)),
+            ("pause_seconds_total", "Time for which threads were paused.", seconds(self.paused_ns)),
+            ("agent_cpu_seconds_total", "The agent's own CPU time.", seconds(cpu_ns)),
+            ("agent_resident_bytes", "The agent's own memory.", resident),
+            ("delivered_files_total", "Files that the store has taken.", self.delivered_files as f64),
+            ("delivery_failures_total", "Attempts that the store failed.", self.delivery_failures as f64),
+            ("expired_files_total", "Delivered files removed for the cap.", self.expired_files as f64),
+            ("dropped_files_total", "Undelivered files removed for the cap.", self.dropped_files as f64),
+            ("spool_files", "Files that wait for the store.", self.spool_files as f64),
+            ("spool_bytes", "The size of those files.", self.spool_bytes as f64),
         ];
         for (name, help, value) in plain {
-            page.one(name, help, value);
+            if name.ends_with("_total") {
+                let counter = Counter::new(name, help)?;
+                counter.inc_by(value);
+                registry.register(Box::new(counter))?;
+            } else {
+                let gauge = Gauge::new(name, help)?;
+                gauge.set(value);
+                registry.register(Box::new(gauge))?;
+            }
         }
-        page.text
-    }
-}
-
-/// Writing to a `String` cannot fail.
-#[derive(Default)]
-struct Page {
-    text: String,
-    /// The name of the latest family.
-    name: String,
-}
-
-impl Page {
-    fn family(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        self.name = format!("gpu_offload_{name}");
-        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.name);
-    }
-
-    fn labelled(&mut self, label: &str, word: impl Display, value: impl Display) {
-        let _ = writeln!(self.text, "{}{{{label}=\"{word}\"}} {value}", self.name);
-    }
-
-    fn one(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, help);
-        let _ = writeln!(self.text, "{} {value}", self.name);
+        TextEncoder::new().encode_to_string(&registry.gather())
     }
 }

@@ -1,6 +1,5 @@
 //! `gpu-offload estimate`.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -36,6 +35,9 @@ pub struct Options {
     /// The speed-up below which a gain is marginal
     #[arg(long, value_name = "TIMES", default_value_t)]
     pub min_speedup: MinSpeedup,
+    /// Give each rank of a parallel job a GPU of its own, where those of a host would share one
+    #[arg(long)]
+    pub gpu_per_rank: bool,
     /// Only the processes of this Slurm job
     #[arg(long, value_name = "ID")]
     pub job: Option<String>,
@@ -63,7 +65,7 @@ pub fn is_reading() -> bool {
 
 pub fn run(options: &Options) -> Result<(), Problem> {
     crate::memory::stay_within_cgroup();
-    let mut profiles = named_profiles(&options.gpu)?.into_iter();
+    let mut profiles = profile::all_named(&options.gpu)?.into_iter();
     let (profile, source) = profiles.next().map_or_else(machine::profile, Ok)?;
     let page = options.html.as_deref().map(open_page).transpose()?;
     let selection = Selection {
@@ -73,7 +75,11 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     READING.store(true, Ordering::Relaxed);
     let workload = Workload::read(&options.traces, &selection);
     READING.store(false, Ordering::Relaxed);
-    let workload = workload?;
+    let workload = if options.gpu_per_rank {
+        workload?.with_gpu_per_rank()
+    } else {
+        workload?
+    };
 
     let stale = machine::staleness(&profile, &source);
     let gpu = Gpu::new(&profile, &source).stale_if(stale.is_some());
@@ -98,7 +104,9 @@ pub fn run(options: &Options) -> Result<(), Problem> {
         ));
     }
     // A slower card's no says nothing of this one.
-    let is_storable = selection.is_everything() && (estimate.pays || unknown_gpu.is_none());
+    let is_storable = !options.gpu_per_rank
+        && selection.is_everything()
+        && (estimate.pays || unknown_gpu.is_none());
     if !options.no_store
         && is_storable
         && (options.gpu.is_empty() || describes_this_machine(&profile))
@@ -118,28 +126,6 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     } else {
         output::print(&render::text(&estimate))
     }
-}
-
-pub fn named_profiles(arguments: &[String]) -> Result<Vec<(Profile, Source)>, Problem> {
-    let mut names = Vec::new();
-    for argument in arguments {
-        if Path::new(argument).is_file() && argument != "all" {
-            names.push(argument.as_str());
-            continue;
-        }
-        for name in argument.split(',').map(str::trim) {
-            match name {
-                "" if argument.contains(',') => {}
-                _ if name.eq_ignore_ascii_case("all") => {
-                    names.extend(Vec::from_iter(Profile::built_in_names()))
-                }
-                _ => names.push(name),
-            }
-        }
-    }
-    let mut seen = HashSet::new();
-    names.retain(|&name| seen.insert(name));
-    names.iter().map(|name| profile::named(name)).collect()
 }
 
 /// A question about another GPU must not replace the verdict for this one.

@@ -50,6 +50,10 @@ fn for_case(workload: &Workload, case: Case) -> Option<String> {
             "Routines on vectors cost more to move than to compute. A library that keeps all the data \
              on the GPU can still gain, such as CuPy for NumPy code."
         }
+        Case::Unprobed => {
+            "`gpu-offload-trace --verbose` names those files. `gpu-offload measure COMMAND` needs no probes."
+        }
+        Case::Emptied => "Estimate the trace as it was recorded, or filter out fewer rows.",
         Case::Unexplained => {
             "Trace for longer, or from the start with `gpu-offload-trace -- COMMAND`. If the time \
              stays unexplained it is in routines that are not offloaded, such as those of level 1."

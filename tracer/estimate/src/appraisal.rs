@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_offload_common::policy::{Level, verdict};
+use gpu_offload_common::policy::{LEAST_SPEEDUP, Level, verdict};
 use gpu_offload_common::profile::{Model, Profile, Source};
 
 use crate::free_gain::{FreeGain, paying};
@@ -45,6 +45,12 @@ pub struct Appraisal {
     pub startup_s: f64,
     /// The time of the calls on the GPU, copies included.
     pub gpu_s: f64,
+    /// How many GPUs they would have.
+    pub gpus: usize,
+    /// The CPU time of all processes.
+    pub cpu_s: f64,
+    /// Why offloading does not pay, in a few words; empty if it does.
+    pub why_not: &'static str,
     /// What the GPU is compared with.
     pub baseline: Baseline,
 }
@@ -65,8 +71,9 @@ impl Appraiser {
         let replay = Replay::with_model(workload, Arc::clone(&self.model));
         let (mut gpu_s, mut need) = (0.0, MemoryNeed::new(&workload.kinds));
         let scenarios = Range::scenarios(self.level, &self.gpu);
+        let best_gain_s = replay.best_gain_s(self.level);
         // Most workloads have no call that the level accepts.
-        let [outcome, low, high] = if replay.best_gain_s(self.level) == 0.0 {
+        let [outcome, low, high] = if best_gain_s == 0.0 {
             scenarios.map(|_| Outcome {
                 wall_s: workload.wall_s,
                 ..Outcome::default()
@@ -85,7 +92,24 @@ impl Appraiser {
         let baseline = Baseline::new(workload);
         let rival = FreeGain::rival(workload, &baseline, predicted_wall_s);
         let pays = verdict(wall_s, predicted_wall_s, range.high_s);
+        let spent = Spent::new(workload);
+        let why_not = match () {
+            () if pays => "",
+            () if spent.unreachable_s > spent.offloadable_s => "its calls cannot be reached",
+            () if spent.unattributed_s > spent.calls_s => "its BLAS work is of unknown size",
+            () if spent.long_calls_s < spent.calls_s / 2.0 => "its calls are too small",
+            () if wall_s > LEAST_SPEEDUP * (wall_s - spent.offloadable_s) && best_gain_s == 0.0 => {
+                "this GPU is no faster at its calls"
+            }
+            () if wall_s > LEAST_SPEEDUP * (wall_s - best_gain_s) => {
+                "too short to repay the GPU's start-up"
+            }
+            () => "too little of its time is in large calls",
+        };
         Appraisal {
+            why_not,
+            gpus: workload.gpus(),
+            cpu_s: workload.processes.iter().map(|it| it.cpu_s()).sum(),
             verdict: if pays {
                 paying(workload, rival.as_ref(), predicted_wall_s, self.min_speedup)
             } else {
@@ -95,7 +119,7 @@ impl Appraiser {
             wall_s: workload.traced_s(),
             idle_s: workload.idle_s,
             starved_s: workload.starved_s,
-            spent: Spent::new(workload),
+            spent,
             predicted_wall_s: predicted_wall_s + workload.idle_s,
             predicted_range: range.plus(workload.idle_s),
             gpu_memory_bytes,

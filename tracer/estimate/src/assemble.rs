@@ -122,7 +122,7 @@ impl Estimate {
             min_speedup,
         );
         estimate.pays = matches!(case, Case::Pays(_));
-        estimate.conclusive = !matches!(case, Case::Unexplained | Case::Emptied);
+        estimate.conclusive = !matches!(case, Case::Unexplained | Case::Unprobed | Case::Emptied);
         estimate.verdict = match case {
             Case::Pays(verdict) => verdict,
             _ if estimate.conclusive => Verdict::No,

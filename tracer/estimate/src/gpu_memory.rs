@@ -30,7 +30,14 @@ impl MemoryNeed {
             shape.device_bytes().max(shape.footprint()) * f64::from(times)
         });
         needs.reduce(f64::max).map_or(0.0, |bytes| {
-            ((bytes * workload.overlap().round() / GIB + 1.0).ceil() * GIB)
+            ((bytes
+                * (workload.overlap() / workload.gpus() as f64)
+                    .round()
+                    .max(1.0)
+                / GIB
+                + 1.0)
+                .ceil()
+                * GIB)
                 .min(model.gpu_memory_bytes())
         })
     }

@@ -16,6 +16,7 @@ const LARGE_SHARE: f64 = 0.2;
 pub(crate) enum Case {
     Pays(Verdict),
     Unexplained,
+    Unprobed,
     Emptied,
     NoCalls,
     Unreachable,
@@ -89,6 +90,15 @@ pub(crate) fn judge(
             "This trace cannot tell: {part} of the time went to BLAS or LAPACK work of unknown size."
         );
         return (Case::Unexplained, text);
+    }
+    if estimate.routines.is_empty()
+        && workload
+            .traces
+            .iter()
+            .any(|it| it.summary.lost.skipped_files > 0)
+    {
+        let text = "This trace cannot tell: it has no call, but some of the program's files could not be probed.";
+        return (Case::Unprobed, text.into());
     }
     if workload.is_rewritten() && estimate.routines.is_empty() {
         let text =

@@ -102,8 +102,12 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
     let added_s: f64 = estimate.routines.iter().map(|row| row.cpu_s).sum();
     if callers > 1 && added_s > 1.1 * estimate.spent.calls_s {
         notes.push(format!(
-            "Calls from {callers} threads or processes overlap, and would share one GPU. The table \
-             adds up their times; the prediction does not."
+            "Calls from {callers} threads or processes overlap, and would share {}. The table \
+             adds up their times; the prediction does not.",
+            match workload.gpus() {
+                1 => "one GPU".into(),
+                gpus => format!("{gpus} GPUs"),
+            }
         ));
     }
     notes
@@ -149,8 +153,7 @@ fn about_traces(workload: &Workload) -> Vec<String> {
     let conditions = [
         (
             hosts.len() > 1,
-            "The traces are from several hosts, and are taken as one job on one GPU. \
-             `gpu-offload fleet report` gives each host a GPU of its own.",
+            "The traces are from several hosts, and are taken as one job, with GPUs on each.",
         ),
         (
             any(|trace| trace.summary.source == Source::Attach),

@@ -1,9 +1,9 @@
 //! The stretch of time that a question is about.
 
 use gpu_offload_common::Problem;
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// From `since_ns` up to but not including `until_ns`, in nanoseconds of Unix time.
@@ -64,7 +64,19 @@ fn instant(text: &str, now: Timestamp) -> Option<Timestamp> {
             .to_timestamp(text.parse::<DateTime>().ok()?)
             .ok()
     };
-    let ago = || now.checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let ago = || {
+        let age = text
+            .to_lowercase()
+            .parse::<Span>()
+            .ok()
+            .filter(|it| !it.is_negative())?;
+        Some(
+            now.to_zoned(TimeZone::UTC)
+                .checked_sub(age)
+                .ok()?
+                .timestamp(),
+        )
+    };
     text.parse().ok().or_else(in_utc).or_else(ago)
 }
 

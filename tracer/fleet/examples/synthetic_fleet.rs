@@ -1,16 +1,17 @@
-//! Writes the traces of a synthetic fleet as agents would, with one file for each host and day.
+//! Writes the traces of a synthetic fleet as agents would, with one file for each host and day, or 96 on busy hosts.
 
 #[path = "../src/testing.rs"]
 mod testing;
 
 use std::error::Error;
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use chrono::DateTime;
 use clap::Parser;
 use gpu_offload_common::{Routine, Shape};
 use gpu_offload_format::{Call, Library, Process, Reach, Source, Summary, Writer};
+use jiff::Timestamp;
 
 use testing::Random;
 
@@ -18,7 +19,7 @@ const SECOND: i64 = 1_000_000_000;
 const DAY: i64 = 86_400 * SECOND;
 /// 2026-03-01.
 const FIRST_DAY: i64 = 20_513 * DAY;
-/// In a file: one that lives throughout, and others that start and end within the day.
+/// In a day: one that lives throughout, and others that start and end within the day.
 const PROCESSES: u64 = 24;
 const PROGRAMS: u64 = 40;
 const LIBRARIES: [(&str, f64); 2] = [("/opt/libopenblas.so.0", 80e9), ("/opt/libblas.so.3", 3e9)];
@@ -36,7 +37,10 @@ struct Options {
     hosts: u64,
     #[arg(long, default_value_t = 30)]
     days: u32,
-    /// In each file
+    /// One host in this many has 96 files a day, as the agent writes by default
+    #[arg(long)]
+    busy: Option<u64>,
+    /// For each host and day
     #[arg(long, default_value_t = 3334)]
     rows: u64,
 }
@@ -46,29 +50,87 @@ fn main() -> Result<(), Box<dyn Error>> {
     for host in 0..options.hosts {
         let mut random = Random(host);
         for day in 0..options.days {
-            let date =
-                DateTime::from_timestamp_nanos(FIRST_DAY + i64::from(day) * DAY).date_naive();
+            let date = Timestamp::from_nanosecond((FIRST_DAY + i64::from(day) * DAY).into())?
+                .strftime("%F");
             let folder = options
                 .folder
                 .join(format!("date={date}/host=node{host:04}"));
             std::fs::create_dir_all(&folder)?;
-            write(
-                &folder.join("0.parquet"),
-                host,
-                day,
-                options.rows,
-                &mut random,
-            )?;
+            let (summary, calls) = a_day(host, day, options.rows, &mut random);
+            let files = if options.busy.is_some_and(|it| host % it == 0) {
+                96
+            } else {
+                1
+            };
+            for number in 0..files {
+                let from_ns = summary.start_ns + number * DAY / files;
+                write(
+                    &folder.join(format!("{number:02}.parquet")),
+                    &summary,
+                    &calls,
+                    from_ns..from_ns + DAY / files,
+                )?;
+            }
         }
     }
     Ok(())
 }
 
-fn write(path: &Path, host: u64, day: u32, rows: u64, random: &mut Random) -> std::io::Result<()> {
+/// Writes the processes that live in a stretch of a day, and the calls that end in it.
+fn write(path: &Path, day: &Summary, calls: &[Call], stretch: Range<i64>) -> std::io::Result<()> {
+    let is_last = stretch.end == day.start_ns + DAY;
+    let mut summary = Summary {
+        start_ns: stretch.start,
+        wall_ns: stretch.end.abs_diff(stretch.start),
+        processes: Vec::new(),
+        ..day.clone()
+    };
+    let mut places = Vec::new();
+    for process in &day.processes {
+        places.push(summary.processes.len() as u32);
+        let stop_ns = process.start_ns + process.wall_ns as i64;
+        let until_ns = if is_last {
+            stop_ns
+        } else {
+            stop_ns.min(stretch.end)
+        };
+        if process.start_ns < stretch.end && stop_ns >= stretch.start {
+            let (wall_ns, before_ns) = (
+                until_ns.abs_diff(process.start_ns),
+                (stretch.start - process.start_ns).max(0) as u64,
+            );
+            let saw_exit = process.saw_exit && until_ns == stop_ns;
+            summary.processes.push(Process {
+                wall_ns,
+                cpu_ns: wall_ns - before_ns,
+                earlier_cpu_ns: before_ns,
+                saw_exit,
+                ..process.clone()
+            });
+        }
+    }
+    let before = |at_ns| calls.partition_point(|it| it.start_ns + (it.duration_ns as i64) < at_ns);
+    let own = &calls[before(stretch.start)..if is_last {
+        calls.len()
+    } else {
+        before(stretch.end)
+    }];
+    let mut writer = Writer::new(File::create(path)?, summary)?;
+    own.iter().try_for_each(|&call| {
+        writer.push(Call {
+            process: places[call.process as usize],
+            ..call
+        })
+    })?;
+    writer.finish().map(drop)
+}
+
+/// A host's day, with its calls by their ends.
+fn a_day(host: u64, day: u32, rows: u64, random: &mut Random) -> (Summary, Vec<Call>) {
     let midnight = FIRST_DAY + i64::from(day) * DAY;
     let library = |(path, _): (&str, f64)| Library {
         path: path.into(),
-        cpu_ns: 0,
+        ..Library::default()
     };
     let mut summary = Summary {
         source: Source::Attach,
@@ -112,7 +174,7 @@ fn write(path: &Path, host: u64, day: u32, rows: u64, random: &mut Random) -> st
             job: if resident {
                 String::new()
             } else {
-                (host * 1000 + u64::from(day)).to_string()
+                ((host * 1000 + u64::from(day)) * PROCESSES + place).to_string()
             },
             program: if python {
                 "python3".into()
@@ -123,8 +185,6 @@ fn write(path: &Path, host: u64, day: u32, rows: u64, random: &mut Random) -> st
             command_hash: format!("{program:032x}"),
             start_ns,
             wall_ns,
-            cpu_ns: wall_ns.min(DAY as u64),
-            earlier_cpu_ns: wall_ns.saturating_sub(DAY as u64),
             saw_start: true,
             saw_exit: !resident,
             cpus: 4.0,
@@ -132,9 +192,7 @@ fn write(path: &Path, host: u64, day: u32, rows: u64, random: &mut Random) -> st
         });
     }
     calls.sort_by_key(|call| call.start_ns + call.duration_ns as i64);
-    let mut writer = Writer::new(File::create(path)?, summary)?;
-    calls.into_iter().try_for_each(|call| writer.push(call))?;
-    writer.finish().map(drop)
+    (summary, calls)
 }
 
 /// A program calls two routines at eight sizes. A quarter of the programs make large calls, a

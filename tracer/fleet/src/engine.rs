@@ -15,7 +15,7 @@ use gpu_offload_estimate::MinSpeedup;
 
 use crate::host_files;
 use crate::period::{Period, parse_instant};
-use crate::scan::{Question, Scan};
+use crate::scan::{GpuKind, Question, Scan};
 use crate::store::{Root, Store};
 use crate::tables::Table;
 
@@ -31,10 +31,13 @@ pub struct Scope {
     /// Only calls that began before it
     #[arg(long, value_name = "WHEN", value_parser = parse_instant)]
     until: Option<i64>,
-    /// A built-in profile or a profile's file [default: this machine's calibration, else a
-    /// built-in one]
+    /// A built-in profile or a profile's file. Repeat it, or use commas, to compare GPUs; `all` stands for every
+    /// built-in one [default: this machine's calibration, else a built-in one]
     #[arg(long, value_name = "NAME")]
-    gpu: Option<String>,
+    gpu: Vec<String>,
+    /// Give each rank of a parallel job a GPU of its own, where those of a host would share one
+    #[arg(long)]
+    gpu_per_rank: bool,
     /// From 1 (only sure, large wins) to 10 (borderline calls too)
     #[arg(long, value_name = "N", default_value_t)]
     level: Level,
@@ -60,10 +63,12 @@ pub struct Engine {
 impl Engine {
     pub async fn open(scope: &Scope, tables: &[Table]) -> Result<Self, Problem> {
         let period = Period::new(scope.since, scope.until)?;
-        let (profile, source) = match &scope.gpu {
-            Some(name) => profile::named(name)?,
-            None => profile::for_this_machine(machine::installed_gpu().as_deref())?,
-        };
+        let mut profiles = profile::all_named(&scope.gpu)?;
+        if profiles.is_empty() {
+            profiles.push(profile::for_this_machine(
+                machine::installed_gpu().as_deref(),
+            )?);
+        }
         let root = Root::parse(&scope.root)?;
         // In the default dialect `user` is a function, not a column.
         let config = SessionConfig::new()
@@ -94,8 +99,11 @@ impl Engine {
             question: Arc::new(Question {
                 root,
                 period,
-                profile,
-                source,
+                gpus: profiles
+                    .into_iter()
+                    .map(|(profile, source)| GpuKind { profile, source })
+                    .collect(),
+                gpu_per_rank: scope.gpu_per_rank,
                 level: scope.level.get(),
                 min_speedup: scope.min_speedup,
                 skipped: Default::default(),
@@ -129,7 +137,7 @@ impl Engine {
         planned.map_err(|error| {
             Problem::new(
                 format!("cannot run this query: {}", one_line(&error)),
-                "give one SELECT on calls, processes or files; `describe calls` lists the columns",
+                "give one SELECT on calls, processes, jobs or files; `describe calls` lists the columns",
             )
         })
     }

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, NaiveDate};
 use futures::{StreamExt, TryStreamExt};
 use gpu_offload_common::Problem;
 use gpu_offload_format::host_folder;
+use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::period::{Period, concerns};
+use crate::period::{Period, concerns, date_of};
 use crate::store::names::{date, partition};
 use crate::store::{Fetched, Store, interrupted};
 use crate::trace;
@@ -26,7 +26,7 @@ pub async fn sort(
     names: Vec<String>,
     period: Period,
 ) -> Result<Vec<HostFiles>, Problem> {
-    let mut hosts = BTreeMap::<String, BTreeMap<NaiveDate, Vec<String>>>::new();
+    let mut hosts = BTreeMap::<String, BTreeMap<Date, Vec<String>>>::new();
     let mut add = |host, date, name| {
         let days = hosts.entry(host).or_default();
         days.entry(date).or_default().push(name);
@@ -61,10 +61,9 @@ pub async fn sort(
 }
 
 /// The host and date of a file whose name does not give them. A damaged one is named later.
-fn survey(file: Fetched) -> (String, NaiveDate, String) {
+fn survey(file: Fetched) -> (String, Date, String) {
     let (host, start_ns) = trace::summary(&file)
         .map(|summary| (summary.host, summary.start_ns))
         .unwrap_or_default();
-    let date = DateTime::from_timestamp_nanos(start_ns).date_naive();
-    (host_folder(&host), date, file.name)
+    (host_folder(&host), date_of(start_ns), file.name)
 }

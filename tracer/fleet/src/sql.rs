@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options) -> Result<(), Problem> {
-    let tables = [Table::Calls, Table::Processes, Table::Files];
+    let tables = [Table::Calls, Table::Processes, Table::Jobs, Table::Files];
     let engine = Engine::open(&options.scope, &tables).await?;
     let started = engine.plan(&options.query).await?.execute_stream().await;
     let mut batches = started.map_err(|error| engine.explain(&error))?;

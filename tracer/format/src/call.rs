@@ -58,6 +58,17 @@ impl Call {
         self.count as f64 * self.weight
     }
 
+    /// The least and the most that this can be. A weighted count is a time divided by the duration of one call,
+    /// which can be off by `resolution_ns`.
+    pub fn count_range(&self, resolution_ns: u64) -> [f64; 2] {
+        let error = resolution_ns as f64 * self.count as f64 / self.duration_ns.max(1) as f64;
+        let factor = if self.weight == 1.0 { 1.0 } else { 1.0 + error };
+        [
+            self.weighted_count() / factor,
+            self.weighted_count() * factor,
+        ]
+    }
+
     /// The time that the row stands for.
     pub fn weighted_ns(&self) -> f64 {
         self.duration_ns as f64 * self.weight

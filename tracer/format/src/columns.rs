@@ -12,22 +12,6 @@ pub(crate) struct Row<'a> {
     pub summary: &'a Summary,
 }
 
-impl Row<'_> {
-    /// A weighted count is a time divided by the duration of one call, so it can be off by this.
-    fn count_factor(&self) -> f64 {
-        let Call {
-            weight,
-            count,
-            duration_ns,
-            ..
-        } = *self.call;
-        if weight == 1.0 {
-            return 1.0;
-        }
-        1.0 + self.summary.resolution_ns as f64 * count as f64 / duration_ns.max(1) as f64
-    }
-}
-
 /// A column's type, and its value in a row.
 #[derive(Clone, Copy)]
 pub(crate) enum Value {
@@ -105,8 +89,8 @@ columns! {
     Container "container" Text |r| &r.process.container;
     Job "job" Text |r| &r.process.job;
     ProcessId "process_id" Text |r| r.process_id;
-    CallsMin "calls_min" Float |r| r.call.weighted_count() / r.count_factor();
-    CallsMax "calls_max" Float |r| r.call.weighted_count() * r.count_factor();
+    CallsMin "calls_min" Float |r| r.call.count_range(r.summary.resolution_ns)[0];
+    CallsMax "calls_max" Float |r| r.call.count_range(r.summary.resolution_ns)[1];
     Batch "batch" Int |r| r.call.shape.batch;
     SawStart "saw_start" Bool |r| r.process.saw_start;
     SawExit "saw_exit" Bool |r| r.process.saw_exit;

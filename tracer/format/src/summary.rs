@@ -23,6 +23,8 @@ pub struct Summary {
     pub paused_ns: u64,
     /// The CPU time of every process that was followed, those not in `processes` included.
     pub cpu_ns: u64,
+    /// In the agent's files, the CPU time of all that ran on the machine.
+    pub host_cpu_ns: u64,
     /// False if the recorder is still running, was killed, or could not write.
     pub complete: bool,
     /// Whether a command that was launched failed, was interrupted or outlasted the trace.

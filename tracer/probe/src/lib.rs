@@ -9,6 +9,7 @@
 pub mod clock;
 mod deadman;
 pub mod elf;
+pub mod fuse;
 pub mod governor;
 pub mod heartbeat;
 pub mod kernel;

@@ -27,6 +27,11 @@ pub struct Tuning {
     /// Whether only the routines that a process imports are probed at first. The kernel's work on
     /// each probe grows with the number of processes that have the library.
     pub imports_first: bool,
+    /// Under a limit, whether processes are found by CPU samples, and not watched from their start.
+    pub samples_first: bool,
+    /// Whether libraries on a user's own FUSE mount are probed. The kernel holds up every fork while it reads
+    /// one, so a user who stops the mount's server at that moment stops them all.
+    pub probes_fuse: bool,
 }
 
 impl Tuning {
@@ -41,6 +46,8 @@ impl Tuning {
         pause_share: 0.1,
         pauses_at_once_ns: 500 * MILLISECOND,
         imports_first: false,
+        samples_first: false,
+        probes_fuse: true,
     };
 
     pub const AGENT: Self = Self {
@@ -54,6 +61,8 @@ impl Tuning {
         pause_share: 2.5,
         pauses_at_once_ns: 10 * SECOND,
         imports_first: true,
+        samples_first: true,
+        probes_fuse: false,
     };
 
     pub fn tick_ns(&self) -> u64 {

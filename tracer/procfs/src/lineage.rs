@@ -26,12 +26,12 @@ impl Lineage {
         let (mut main_script, mut child) = (None, pid);
         for (ancestor, theirs, _) in ancestors(pid) {
             // A shell can stand between an interpreter and its worker.
-            let is_employer = is_worker(&identity) && language(&theirs) == language(&identity);
+            let is_employer = identity.is_worker() && theirs.language() == identity.language();
             if is_employer || (child == leader && process::is_fork(leader)) {
                 main_script = theirs
                     .script
                     .clone()
-                    .filter(|_| !is_worker(&theirs))
+                    .filter(|_| !theirs.is_worker())
                     .or(main_script);
                 (leader, identity) = (ancestor, theirs);
             }
@@ -62,25 +62,4 @@ pub fn ancestors(pid: u32) -> impl Iterator<Item = (u32, Identity, Vec<OsString>
         Some((parent, identity, words))
     });
     parents.take(MOST_ANCESTORS)
-}
-
-fn language(identity: &Identity) -> Option<&'static str> {
-    let program = identity.program.as_str();
-    let is_it = |name: &&str| {
-        program.starts_with(name) && (*name != "R" || ["R", "Rscript"].contains(&program))
-    };
-    ["python", "pypy", "julia", "octave", "R"]
-        .into_iter()
-        .find(is_it)
-}
-
-/// An interpreter that runs no file of its own, but a line of code or a package's inner module.
-fn is_worker(identity: &Identity) -> bool {
-    let is_module = |it: &str| {
-        it.contains('.')
-            && ![".py", ".r", ".jl", ".m"]
-                .iter()
-                .any(|end| it.to_lowercase().ends_with(end))
-    };
-    language(identity).is_some() && identity.script.as_deref().is_none_or(is_module)
 }

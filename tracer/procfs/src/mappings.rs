@@ -66,17 +66,23 @@ impl Mapping {
         self.offset.wrapping_add(address - self.range.start)
     }
 
+    /// Names the very file that is mapped, and cannot be read from.
+    pub fn handle(&self, pid: u32) -> io::Result<File> {
+        let Range { start, end } = self.range;
+        handle(Path::new(&format!(
+            "/proc/{pid}/map_files/{start:x}-{end:x}"
+        )))
+    }
+
     /// Finds the very file that is mapped, even if it is deleted or in another mount namespace.
     /// Gives `None` if it is no regular file. Nothing is opened for reading yet.
     pub fn locate(&self, pid: u32) -> io::Result<Option<Located>> {
-        let Range { start, end } = self.range;
-        let located = match Located::at(Path::new(&format!(
-            "/proc/{pid}/map_files/{start:x}-{end:x}"
-        ))) {
+        let located = match self.handle(pid).and_then(Located::of) {
             // That folder takes a capability of its own.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let inside = self.path.strip_prefix("/").unwrap_or(&self.path);
-                let located = Located::at(&Path::new(&format!("/proc/{pid}/root")).join(inside));
+                let located = handle(&Path::new(&format!("/proc/{pid}/root")).join(inside))
+                    .and_then(Located::of);
                 located
                     .ok()
                     .filter(|located| located.metadata.ino() == self.file[2])
@@ -94,12 +100,15 @@ pub struct Located {
     pub metadata: Metadata,
 }
 
+fn handle(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(path)
+}
+
 impl Located {
-    fn at(path: &Path) -> io::Result<Self> {
-        let handle = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_PATH)
-            .open(path)?;
+    fn of(handle: File) -> io::Result<Self> {
         Ok(Self {
             metadata: handle.metadata()?,
             handle,

@@ -14,7 +14,11 @@ struct Logger;
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.level() <= log::max_level() && !metadata.target().starts_with("aya")
+        // The second is the kernel program.
+        let is_ours = ["gpu_offload", "program"]
+            .iter()
+            .any(|it| metadata.target().starts_with(it));
+        metadata.level() <= log::max_level() && is_ours
     }
 
     fn log(&self, record: &log::Record) {

@@ -8,6 +8,7 @@ use clap::{ArgGroup, Parser};
 use gpu_offload_common::{Problem, store};
 use gpu_offload_probe::kernel::Settings;
 use gpu_offload_probe::tuning::Tuning;
+use gpu_offload_usage::spelling;
 
 /// Records the BLAS and LAPACK calls of running processes, for `gpu-offload estimate`.
 ///
@@ -31,7 +32,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// Where the trace goes [default: trace.parquet]; with --all, a folder or s3://BUCKET/PREFIX
+    /// Where the trace goes, with %p, %h and %r for pid, host and rank [default: trace.parquet]; with --all, a folder or s3://BUCKET/PREFIX
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
@@ -136,54 +137,26 @@ impl Options {
     }
 }
 
-/// A positive number times the factor of the first unit that `text` ends with.
-pub fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    let (number, factor) = units
-        .iter()
-        .find_map(|&(unit, factor)| Some((text.strip_suffix(unit)?, factor)))?;
-    number
-        .parse::<f64>()
-        .ok()
-        .map(|number| number * factor)
-        .filter(|value| *value > 0.0)
-}
-
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    const CENTURY: f64 = 3.2e9;
-    quantity(
-        text,
-        &[
-            ("ms", 1e-3),
-            ("s", 1.0),
-            ("m", 60.0),
-            ("h", 3600.0),
-            ("d", 86400.0),
-            ("", 1.0),
-        ],
-    )
-    .filter(|seconds| *seconds <= CENTURY)
-    .map(Duration::from_secs_f64)
-    .ok_or("expected a time such as 500ms, 30s, 5m or 2h")
+    spelling::duration(text).ok_or("expected a time such as 500ms, 30s, 5m or 1h30m")
 }
 
 pub fn parse_overhead(text: &str) -> Result<Overhead, &'static str> {
-    if text == "off" {
+    if text.trim().eq_ignore_ascii_case("off") {
         return Ok(Overhead(None));
     }
-    quantity(text, &[("%", 0.01), ("", 0.01)])
-        .filter(|fraction| (1e-4..=1.0).contains(fraction))
-        .map(|fraction| Overhead(Some(fraction)))
+    let percent = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
+    percent
+        .filter(|percent| (0.01..=100.0).contains(percent))
+        .map(|percent| Overhead(Some(percent / 100.0)))
         .ok_or("expected a percentage from 0.01% to 100%, or off")
 }
 
 fn parse_size(text: &str) -> Result<u32, &'static str> {
-    quantity(
-        text,
-        &[("K", 1024.0), ("k", 1024.0), ("M", 1048576.0), ("", 1.0)],
-    )
-    .filter(|bytes| (4096.0..=f64::from(1 << 30)).contains(bytes))
-    .map(|bytes| (bytes as u32).next_power_of_two())
-    .ok_or("expected a size from 4K to 1024M")
+    spelling::size(text)
+        .filter(|bytes| (4096..=1 << 30).contains(bytes))
+        .map(|bytes| (bytes as u32).next_power_of_two())
+        .ok_or("expected a size from 4K to 1024M")
 }
 
 #[cfg(test)]
@@ -196,13 +169,13 @@ mod tests {
         assert_eq!(parse_duration("1.5m"), Ok(Duration::from_secs(90)));
         assert_eq!(parse_duration("3"), Ok(Duration::from_secs(3)));
         assert_eq!(parse_overhead("2%"), Ok(Overhead(Some(0.02))));
-        assert_eq!(parse_overhead("off"), Ok(Overhead(None)));
+        assert_eq!(parse_overhead("OFF"), Ok(Overhead(None)));
         assert_eq!(parse_size("5K"), Ok(8192));
     }
 
     #[test]
     fn nonsense_is_refused() {
-        for text in ["", "0", "-1", "NaN", "inf", "1e300", "s", "%", "2 %", "5x"] {
+        for text in ["", "0", "-1", "NaN", "inf", "1e300", "s", "%", "5x"] {
             assert!(parse_duration(text).is_err(), "{text}");
             assert!(parse_overhead(text).is_err(), "{text}");
             assert!(parse_size(text).is_err(), "{text}");

@@ -23,7 +23,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Checks the settings and the keys, and makes no request. `timeout` is that of each one.
+    /// Checks the settings and the keys, and makes no request. One fails once nothing has come for `timeout`.
     pub fn open(
         location: &Location,
         overrides: Overrides,

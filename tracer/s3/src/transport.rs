@@ -36,7 +36,7 @@ impl Transport {
             .redirect(redirect::Policy::none())
             .http1_only()
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(timeout);
+            .read_timeout(timeout);
         let roots = ca_bundle.map(certificates).transpose()?;
         let builder = (roots.into_iter().flatten())
             .fold(builder, |builder, root| builder.add_root_certificate(root));

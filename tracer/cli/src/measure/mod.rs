@@ -13,10 +13,10 @@ use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use gpu_offload_common::Problem;
 use gpu_offload_common::command::Key;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::{self, Output, Published};
+use gpu_offload_common::{Problem, profile};
 use gpu_offload_estimate::MinSpeedup;
 use gpu_offload_profiler::Profiler;
 use tempfile::NamedTempFile;
@@ -67,7 +67,7 @@ pub fn start(
     }: &Options,
 ) -> Result<Infallible, Problem> {
     // Mistakes are found now, not after a long run.
-    estimate::named_profiles(&options.gpu)?;
+    profile::all_named(&options.gpu)?;
     let path = store::expand(&options.output);
     let output = Output::find(&path).map_err(|error| unwritable(&path, &error))?;
 

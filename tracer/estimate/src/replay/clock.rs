@@ -1,8 +1,8 @@
-//! Turns traced time into predicted time, for threads that overlap and share one GPU.
+//! Turns traced time into predicted time, for threads that overlap and share GPUs.
 //!
 //! A thread that computes between its calls keeps its gaps and gains only what its own calls
 //! save. A thread that starts, or that wakes from waiting, does so when the threads that ran
-//! before it have got as far as they had in the trace. The GPU serves one call at a time, in the
+//! before it have got as far as they had in the trace. A GPU serves one call at a time, in the
 //! traced order.
 //!
 //! Who runs and who waits depends on the trace alone, so one clock serves `N` scenarios at once.
@@ -51,7 +51,8 @@ pub struct Clock<'a, const N: usize> {
     /// When the last of the threads that have stopped did so, as traced and as predicted.
     stopped_traced: f64,
     stopped_predicted: [f64; N],
-    gpu_free: [f64; N],
+    /// By GPU: when it is free, and how many threads share it.
+    gpus: Vec<([f64; N], usize)>,
     longest_on_gpu: [f64; N],
 }
 
@@ -59,6 +60,19 @@ impl<'a, const N: usize> Clock<'a, N> {
     /// A clock that agrees with the trace at its start.
     pub fn new(workload: &'a Workload) -> Self {
         let (threads, start) = (workload.threads.len(), workload.start_s);
+        let mut gpus = vec![
+            ([start; N], 0);
+            workload
+                .processes
+                .iter()
+                .map(|it| it.gpu + 1)
+                .max()
+                .unwrap_or(0)
+        ];
+        workload
+            .threads
+            .iter()
+            .for_each(|it| gpus[workload.processes[it.process].gpu].1 += 1);
         let idle = Lane {
             traced: Span { start, end: start },
             predicted: Span {
@@ -75,7 +89,7 @@ impl<'a, const N: usize> Clock<'a, N> {
             running: Vec::new(),
             stopped_traced: start,
             stopped_predicted: [start; N],
-            gpu_free: [start; N],
+            gpus,
             longest_on_gpu: [0.0; N],
         }
     }
@@ -137,17 +151,19 @@ impl<'a, const N: usize> Clock<'a, N> {
     /// How long work that is ready at `ready` would wait for the GPU of a scenario. The traced order
     /// can put more before it than the one call that each other thread may really have there.
     #[inline]
-    pub fn wait_for_gpu(&self, scenario: usize, ready: f64) -> f64 {
-        let most = (self.lanes.len() - 1) as f64 * self.longest_on_gpu[scenario];
-        later(self.gpu_free[scenario] - ready, 0.0).min(most)
+    pub fn wait_for_gpu(&self, gpu: usize, scenario: usize, ready: f64) -> f64 {
+        let (free, threads) = &self.gpus[gpu];
+        let most = (threads - 1) as f64 * self.longest_on_gpu[scenario];
+        later(free[scenario] - ready, 0.0).min(most)
     }
 
     /// When the GPU of a scenario finishes `seconds` of work that is ready for it at `ready`.
     #[inline]
-    pub fn use_gpu(&mut self, scenario: usize, ready: f64, seconds: f64) -> f64 {
+    pub fn use_gpu(&mut self, gpu: usize, scenario: usize, ready: f64, seconds: f64) -> f64 {
         self.longest_on_gpu[scenario] = later(self.longest_on_gpu[scenario], seconds);
-        self.gpu_free[scenario] = later(self.gpu_free[scenario], ready) + seconds;
-        self.gpu_free[scenario]
+        let free = &mut self.gpus[gpu].0[scenario];
+        *free = later(*free, ready) + seconds;
+        *free
     }
 
     /// Records when a call takes place.

@@ -98,7 +98,10 @@ impl<'a> Replay<'a> {
             let mut end = from_fn(|i| start[i] + f64::from(call.seconds));
             if call.count > 0.0 {
                 let fate = offer.as_ref().map(|offer| {
-                    let mut fate = Fate::Cpu(Reason::SmallGain);
+                    let (mut fate, gpu) = (
+                        Fate::Cpu(Reason::SmallGain),
+                        workload.processes[thread.process].gpu,
+                    );
                     for &i in &takers[usize::from(offer.refusals)] {
                         let unkept;
                         let offer = if scenarios[i].keeps {
@@ -116,12 +119,12 @@ impl<'a> Replay<'a> {
                             (&self.model, scenarios[i].level),
                             &mut servers[i],
                             &arrival,
-                            |at_s| clock.wait_for_gpu(i, at_s),
+                            |at_s| clock.wait_for_gpu(gpu, i, at_s),
                         );
                         end[i] = at_s + f64::from(call.seconds);
                         if route == Route::Gpu {
                             let gpu_s = scenarios[i].gpu_s(call, offer.gpu_s);
-                            end[i] = clock.use_gpu(i, at_s, gpu_s);
+                            end[i] = clock.use_gpu(gpu, i, at_s, gpu_s);
                         }
                         if i == 0 {
                             fate = match route {

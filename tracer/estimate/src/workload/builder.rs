@@ -29,6 +29,7 @@ pub struct Builder {
     library_places: Vec<u16>,
     /// The place of each process by `process_id`, for the agent's files, each of which holds a piece of a process.
     by_id: FxHashMap<String, usize>,
+    hosts: FxHashMap<String, usize>,
     threads: FxHashMap<(usize, u32), u32>,
 }
 
@@ -88,6 +89,8 @@ impl Builder {
         let window = span(summary.start_ns, summary.wall_ns);
         self.windows.push(window);
 
+        let next = self.hosts.len();
+        let host = *self.hosts.entry(summary.host.clone()).or_insert(next);
         let processes = &mut self.workload.processes;
         let listed = std::mem::take(&mut summary.processes);
         let ids: Vec<_> = listed.iter().map(|it| summary.process_id(it)).collect();
@@ -105,6 +108,8 @@ impl Builder {
                 start_s,
                 end_s,
                 parent: None,
+                host,
+                gpu: host,
                 callers: 0,
                 calls_s: 0.0,
             };
@@ -185,8 +190,8 @@ impl Builder {
             threads.len() as u32 - 1
         });
         // Doubling would take up to twice the address space that the calls need.
-        if calls.len() == calls.capacity() {
-            calls.reserve_exact(calls.len() / 8 + BLOCK);
+        if calls.len() == calls.capacity() && calls.len() >= 1 << 16 {
+            calls.reserve_exact(calls.len() / 8);
         }
         calls.push(Call {
             start_s: since(self.origin_ns, row.start_ns),

@@ -62,16 +62,20 @@ fn together(workload: &Workload) -> Activity {
         cover.add(start_s, end_s);
     }
     let watched_s = workload.wall_s + workload.paused_s;
+    let cpus = summaries().map(|it| it.activity.cpus).fold(0.0, f64::max);
+    // What a rank has lost to the job's other ranks, it would lose on a quiet machine too.
+    let left_ns = (cpus * watched_s * 1e9 - total(|it| it.ran_ns) as f64).max(0.0);
+    let foreign = (left_ns / total(|it| it.denied_ns) as f64).min(1.0);
     Activity {
         ran_ns: total(|it| it.ran_ns),
         queued_ns: total(|it| it.queued_ns),
-        denied_ns: total(|it| it.denied_ns),
-        starved_ns: of_job(total(|it| it.starved_ns) as f64) as u64,
+        denied_ns: (foreign * total(|it| it.denied_ns) as f64) as u64,
+        starved_ns: of_job(foreign * total(|it| it.starved_ns) as f64) as u64,
         waiting_ns: of_job(total(|it| it.waiting_ns) as f64) as u64,
         idle_ns: total(|it| it.idle_ns).min(((watched_s - cover.seconds) * 1e9) as u64),
         idle: Vec::new(),
         threads: (thread_ns * 1e-9 / watched_s).round() as u32,
-        cpus: summaries().map(|it| it.activity.cpus).fold(0.0, f64::max),
+        cpus,
     }
 }
 

@@ -6,7 +6,7 @@ mod kinds;
 mod selection;
 mod threads;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use gpu_offload_common::Shape;
@@ -121,6 +121,9 @@ pub(crate) struct Process {
     pub start_s: f64,
     pub end_s: f64,
     pub parent: Option<usize>,
+    /// The place of its host among the workload's, and that of its GPU.
+    pub host: usize,
+    pub gpu: usize,
     /// How many of its threads made calls.
     pub callers: u32,
     /// The time of their calls, added up.
@@ -185,6 +188,46 @@ impl Workload {
     /// The time that was traced.
     pub(crate) fn traced_s(&self) -> f64 {
         self.wall_s + self.idle_s + self.starved_s
+    }
+
+    /// Gives each rank a GPU of its own, where each host had one. Where a trace does not say, a rank is a process
+    /// that makes calls and is no child of another such.
+    pub fn with_gpu_per_rank(mut self) -> Self {
+        let has_ranks = self.processes.iter().any(|it| it.facts.rank.is_some());
+        let owner = |mut place: usize| {
+            for _ in 0..self.processes.len() {
+                match self.processes[place]
+                    .parent
+                    .filter(|&it| self.processes[it].callers > 0)
+                {
+                    Some(parent) => place = parent,
+                    None => break,
+                }
+            }
+            self.processes[place].facts.pid
+        };
+        let ranks = self.processes.iter().enumerate().map(|(place, it)| {
+            (
+                it.host,
+                if has_ranks {
+                    it.facts.rank
+                } else {
+                    Some(owner(place))
+                },
+            )
+        });
+        let (ranks, mut gpus) = (Vec::from_iter(ranks), BTreeMap::new());
+        for (process, rank) in self.processes.iter_mut().zip(ranks) {
+            let next = gpus.len();
+            process.gpu = *gpus.entry(rank).or_insert(next);
+        }
+        self
+    }
+
+    /// How many GPUs its calls would have.
+    pub fn gpus(&self) -> usize {
+        let callers = self.processes.iter().filter(|it| it.callers > 0);
+        BTreeSet::from_iter(callers.map(|it| it.gpu)).len().max(1)
     }
 
     /// What turns a wall time that is added up over the traces into one of the job, whose ranks may each have a trace.

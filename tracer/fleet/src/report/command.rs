@@ -2,7 +2,7 @@
 
 use gpu_offload_common::policy::Level;
 
-use super::tally::Program;
+use super::sums::Program;
 
 /// A trace keeps no arguments, so `...` stands for them.
 pub fn command((program, script): &Program, level: u8) -> String {

@@ -1,6 +1,6 @@
 //! How many GPUs are held at once.
 
-/// The microseconds at which a process takes a GPU and gives it back.
+/// The microseconds at which a job takes a GPU and gives it back.
 pub type Hold = (i64, i64);
 
 /// Each change, in order, with the number of GPUs that are held after it. A GPU that is given back

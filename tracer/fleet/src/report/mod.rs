@@ -3,9 +3,12 @@
 mod by;
 mod command;
 mod demand;
+mod job;
 mod model;
 mod page;
+mod sums;
 mod tally;
+mod what_if;
 mod words;
 
 use std::fs::File;
@@ -19,12 +22,13 @@ use gpu_offload_common::Problem;
 use gpu_offload_common::store::{Ending, Sink};
 
 use crate::engine::{Engine, Scope};
-use crate::output::{self, Format, unwritable};
+use crate::output::{self, Format, counted, unwritable};
 use crate::spreadsheet::as_text;
 use crate::tables::Table;
 use by::By;
 use model::{Report, Row};
 use tally::Tally;
+use what_if::Prices;
 
 #[derive(Args)]
 pub struct Options {
@@ -33,6 +37,8 @@ pub struct Options {
     by: By,
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    prices: Prices,
     /// How many to list [default: 20 in a table or page, all in JSON and CSV]
     #[arg(long, value_name = "N")]
     top: Option<NonZero<usize>>,
@@ -46,17 +52,29 @@ pub struct Options {
 pub async fn run(options: &Options) -> Result<(), Problem> {
     let sink = options.html.as_deref().map(open_page).transpose()?;
     let engine = Engine::open(&options.scope, &[Table::Findings]).await?;
-    let started = engine
-        .plan(&tally::query(options.by))
-        .await?
-        .execute_stream()
-        .await;
-    let mut batches = started.map_err(|error| engine.explain(&error))?;
-    let mut tally = Tally::default();
-    while let Some(batch) = batches.next().await {
-        tally.add(&batch.map_err(|error| engine.explain(&error))?);
+    let (kinds, prices) = (
+        engine.question.gpus.len(),
+        options.prices.gpu_hour_price.len(),
+    );
+    if prices > 0 && prices != kinds {
+        let cause = format!(
+            "there are {} and {}",
+            counted(kinds as u64, "kind of GPU", "kinds of GPU"),
+            counted(prices as u64, "price", "prices")
+        );
+        return Err(Problem::new(
+            cause,
+            "give --gpu-hour-price once for each --gpu, in the same order",
+        ));
     }
-    let mut report = Report::new(tally, options.by, &engine.question);
+    let started = engine.plan(tally::QUERY).await?.execute_stream().await;
+    let mut batches = started.map_err(|error| engine.explain(&error))?;
+    let mut tally = Tally::new(kinds);
+    while let Some(batch) = batches.next().await {
+        tally.add(&batch.map_err(|error| engine.explain(&error))?, options.by);
+    }
+    tally.finish();
+    let mut report = Report::new(tally, options.by, &engine.question, &options.prices);
     let problems = report.skipped.iter().map(|skipped| &skipped.problem);
     engine.check_any_read(problems.clone())?;
     output::warn_of(problems);

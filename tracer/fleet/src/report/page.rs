@@ -11,14 +11,20 @@ const WIDTH: f64 = 920.0;
 pub fn html(report: &Report, top: usize) -> String {
     let skipped = report.skipped.iter().map(|skipped| &skipped.problem);
     let ranked = format!("By {}", report.by);
-    let legend =
-        r#"<b class="cpu">■ Time in BLAS</b> <b class="gpu">■ Time that would be saved</b>"#;
+    let legend = r#"By the core hours that a GPU hour saves. Run time <b class="cpu">■ on the CPU</b> and <b class="gpu">■ with a GPU</b>."#;
     let sections = [
         (
             "skipped",
             "Skipped files",
             "The figures lack these.",
             list(skipped),
+        ),
+        (
+            "what-if",
+            "What if we bought them?",
+            "The period's jobs, replayed: each takes a GPU if one is free when it starts, and otherwise runs as it did. \
+             Core hours are the CPU time that this frees for other work.",
+            table(&words::what_if(report)),
         ),
         (
             "ranking",
@@ -29,7 +35,7 @@ pub fn html(report: &Report, top: usize) -> String {
         (
             "demand",
             "GPUs held at once",
-            "Each process that gains holds one GPU for as long as it would run.",
+            "Each job that gains holds its GPUs for as long as it would run.",
             demand(report),
         ),
         (
@@ -46,14 +52,20 @@ pub fn html(report: &Report, top: usize) -> String {
         ),
         ("notes", "Notes", "", list(report.notes.iter())),
     ];
-    let mut body = format!("<p>{}</p>\n", escape(&words::basis(report)));
+    let lines = words::potential(report)
+        .into_iter()
+        .chain([words::basis(report)]);
+    let mut body = String::from_iter(lines.map(|it| format!("<p>{}</p>\n", escape(&it))));
     for (id, title, aside, content) in sections {
         if !content.is_empty() {
             body += &format!(r#"<section id="{id}"><h2>{title}</h2><p class="aside">{aside}</p>"#);
             body += &format!(r#"<div class="wide">{content}</div></section>"#);
         }
     }
-    let pays = report.total.paying_processes > 0;
+    let pays = report
+        .what_if
+        .iter()
+        .any(|it| it.jobs > 0 && it.net.is_none_or(|net| net > 0.0));
     page("GPU fleet report", &words::headline(report), pays, &body)
 }
 
@@ -82,11 +94,7 @@ fn bars(report: &Report, top: usize) -> String {
     /// As many of the widest letters as fit left of the bars. The table has the whole name.
     const LETTERS: usize = 17;
     let rows = &report.rows[..report.rows.len().min(top).min(12)];
-    let Some(longest_s) = rows
-        .iter()
-        .map(|row| row.calls_s.max(row.saving_s))
-        .reduce(f64::max)
-    else {
+    let Some(longest_s) = rows.iter().map(|row| row.wall_s).reduce(f64::max) else {
         return String::new();
     };
     let scale = (WIDTH - LEFT - 100.0) / longest_s.max(1e-9);
@@ -98,7 +106,11 @@ fn bars(report: &Report, top: usize) -> String {
         let mut label: String = letters.by_ref().take(LETTERS).collect();
         label.extend(letters.next().map(|_| '…'));
         svg.text("end", (LEFT - 8.0, y + 13.0), &label);
-        for (class, y, time_s) in [("cpu", y, row.calls_s), ("gpu", y + 14.0, row.saving_s)] {
+        let bars = [
+            ("cpu", y, row.wall_s),
+            ("gpu", y + 14.0, row.wall_s - row.saving_s),
+        ];
+        for (class, y, time_s) in bars.into_iter().take(1 + usize::from(row.paying_jobs > 0)) {
             svg.rect(class, (LEFT, y), (time_s * scale, 12.0));
             svg.text(
                 "start",
@@ -108,7 +120,7 @@ fn bars(report: &Report, top: usize) -> String {
         }
         y += PITCH;
     }
-    svg.finish((WIDTH, y), "Time in BLAS and time saved")
+    svg.finish((WIDTH, y), "Run time on the CPU and with a GPU")
 }
 
 fn demand(report: &Report) -> String {

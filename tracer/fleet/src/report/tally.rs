@@ -1,30 +1,18 @@
-//! The report's one query, and the adding up of its groups.
+//! Adds up the rows of the table `findings`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{
-    Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType,
-};
-use rustc_hash::FxHashMap;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::by::By;
-use super::demand::Hold;
+use super::job::{Claim, Gain, Job, Part, jobs};
+use super::sums::{Program, Sum, Sums};
 
-/// The columns of `processes` that are added up. As decimals they have the same sums in any order,
-/// so a cluster gives the very same report.
-const SUMMED: [&str; 10] = [
-    "marginal",
-    "calls",
-    "wall_s",
-    "calls_s",
-    "offloadable_s",
-    "unreachable_s",
-    "unattributed_s",
-    "saving_s",
-    "gpu_held_s",
-    "gpu_busy_s",
-];
+pub const QUERY: &str = "select * from findings";
+
 /// The columns of `files` that count what is missing, and the words for each in a note.
 pub const LOSSES: [(&str, &str); 6] = [
     ("lost_calls", "Calls that the tracers lost"),
@@ -46,138 +34,224 @@ pub const LOSSES: [(&str, &str); 6] = [
         "Times that a library was probed late, so that first calls may be missing",
     ),
 ];
-const UNIT: f64 = 1e9;
 
-/// Processes that do not pay, which are most, fall into few groups. Those that do stay apart by
-/// the time for which they would hold a GPU. Files are grouped by host.
-pub fn query(by: By) -> String {
-    let key = match by {
-        By::Program => "case when script = '' then program else script end",
-        other => other.name(),
-    };
-    let sum = |name| format!("sum(cast({name} as decimal(28, 9))) as {name}");
-    let sums: Vec<_> = SUMMED
-        .into_iter()
-        .chain(LOSSES.map(|(column, _)| column))
-        .map(sum)
-        .collect();
-    format!(
-        "select case when file is null then {key} else host end as name,
-            program, script, slow_library, problem, duplicate,
-            case when problem <> '' then file end as skipped,
-            case when pays then start end as held_from,
-            case when pays then predicted_stop end as held_until,
-            count(*) as members, min(start) as earliest, max(stop) as latest,
-            max(slow_flops) as slow_flops, {}
-        from (select *, case when verdict = 'marginal' then 1 else 0 end as marginal from findings)
-        group by 1, 2, 3, 4, 5, 6, 7, 8, 9",
-        sums.join(", ")
-    )
-}
+/// What a row stands for. A script's name means nothing beyond its user, who then comes second.
+pub type Key = (String, String);
 
-/// Some processes together.
+/// The processes on one slow library.
 #[derive(Default)]
-pub struct Sums {
+pub struct Slow {
     pub processes: u64,
-    /// One for each process that pays.
-    pub holds: Vec<Hold>,
-    sums: [i128; SUMMED.len()],
+    pub calls_s: Sum,
+    /// The best that was seen.
+    pub core_flops: f64,
 }
 
-impl Sums {
-    /// The sum of one of the [`SUMMED`] columns.
-    pub fn of(&self, column: &str) -> f64 {
-        let place = SUMMED.iter().position(|&name| name == column);
-        self.sums[place.expect("a summed column")] as f64 / UNIT
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.processes += other.processes;
-        self.holds.extend(&other.holds);
-        for (sum, more) in self.sums.iter_mut().zip(other.sums) {
-            *sum += more;
-        }
-    }
+/// The jobs, as they would fare on one kind of GPU.
+#[derive(Default)]
+pub struct Kind {
+    /// Those that may have parts on other hosts.
+    waiting: Vec<Part>,
+    pub total: Sums,
+    pub claims: Vec<Claim>,
 }
-
-/// A program and its script, which may be empty.
-pub type Program = (String, String);
 
 #[derive(Default)]
 pub struct Tally {
-    /// By the report's key.
-    pub groups: FxHashMap<String, BTreeMap<Program, Sums>>,
-    /// By program and library, with the best rate that was seen.
-    pub slow: BTreeMap<(Program, String), (Sums, f64)>,
+    /// The number of each row.
+    pub keys: FxHashMap<Key, usize>,
+    /// For the first kind of GPU.
+    pub rows: Vec<Sums>,
+    pub kinds: Vec<Kind>,
+    /// By program and library.
+    pub slow: BTreeMap<(Program, String), Slow>,
     /// What is wrong with each file that was skipped.
     pub skipped: BTreeMap<String, String>,
     /// The seconds that each host's files cover, added up.
-    pub hosts: BTreeMap<String, f64>,
+    pub hosts: BTreeMap<String, Sum>,
     pub files: u64,
     pub duplicates: u64,
-    pub losses: [f64; LOSSES.len()],
+    pub losses: [u64; LOSSES.len()],
+    /// The CPU time that the files tell of, and whether some know only of what was traced.
+    pub cpu_s: Sum,
+    pub lacks_other_work: bool,
     /// The first and last microsecond that a file covers.
     pub span: Option<(i64, i64)>,
 }
 
-impl Tally {
-    /// Adds some rows of the [`query`]'s result.
-    pub fn add(&mut self, batch: &RecordBatch) {
-        let text = |name| batch[name].as_string::<i32>();
-        let time = |name| batch[name].as_primitive::<TimestampMicrosecondType>();
-        let sum = |name| batch[name].as_primitive::<Decimal128Type>();
-        let [name, program, script, library, problem, skipped] = [
-            "name",
-            "program",
-            "script",
-            "slow_library",
-            "problem",
-            "skipped",
-        ]
-        .map(text);
-        let [from, until, earliest, latest] =
-            ["held_from", "held_until", "earliest", "latest"].map(time);
-        let (sums, losses) = (SUMMED.map(sum), LOSSES.map(|(column, _)| sum(column)));
-        let wall = sum("wall_s");
-        let members = batch["members"].as_primitive::<Int64Type>();
-        let flops = batch["slow_flops"].as_primitive::<Float64Type>();
-        let duplicate = batch["duplicate"].as_boolean();
+/// One row of a batch.
+#[derive(Clone, Copy)]
+struct Cells<'a>(&'a FxHashMap<&'a str, &'a ArrayRef>, usize);
 
-        for row in 0..batch.num_rows() {
-            let (name, members) = (name.value(row).to_owned(), members.value(row) as u64);
-            if program.is_valid(row) {
-                let program = (program.value(row).to_owned(), script.value(row).to_owned());
-                let hold = from
-                    .is_valid(row)
-                    .then(|| (from.value(row), until.value(row)));
-                let group = Sums {
-                    processes: members,
-                    holds: hold.map_or(Vec::new(), |hold| vec![hold; members as usize]),
-                    sums: sums.map(|column| column.value(row)),
-                };
-                if !library.value(row).is_empty() {
-                    let key = (program.clone(), library.value(row).to_owned());
-                    let (sums, best) = self.slow.entry(key).or_default();
-                    sums.add(&group);
-                    *best = best.max(flops.value(row));
-                }
-                let programs = self.groups.entry(name).or_default();
-                programs.entry(program).or_default().add(&group);
-            } else if skipped.is_valid(row) {
+impl<'a> Cells<'a> {
+    fn text(self, name: &str) -> &'a str {
+        self.0[name].as_string::<i32>().value(self.1)
+    }
+
+    fn float(self, name: &str) -> f64 {
+        self.0[name].as_primitive::<Float64Type>().value(self.1)
+    }
+
+    fn count(self, name: &str) -> u64 {
+        self.0[name].as_primitive::<Int64Type>().value(self.1) as u64
+    }
+
+    fn time(self, name: &str) -> i64 {
+        self.0[name]
+            .as_primitive::<TimestampMicrosecondType>()
+            .value(self.1)
+    }
+
+    fn flag(self, name: &str) -> bool {
+        self.0[name].as_boolean().value(self.1)
+    }
+
+    fn program(self) -> Program {
+        (self.text("program").into(), self.text("script").into())
+    }
+}
+
+impl Tally {
+    pub fn new(kinds: usize) -> Self {
+        Self {
+            kinds: (0..kinds).map(|_| Kind::default()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds some rows of the [`QUERY`]'s result.
+    pub fn add(&mut self, batch: &RecordBatch, by: By) {
+        let names = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|it| it.name().as_str());
+        let columns = FxHashMap::from_iter(names.zip(batch.columns()));
+        for cells in (0..batch.num_rows()).map(|row| Cells(&columns, row)) {
+            if columns["file"].is_null(cells.1) {
+                self.add_part(cells, by);
+            } else if !cells.text("problem").is_empty() {
                 self.skipped
-                    .insert(skipped.value(row).into(), problem.value(row).into());
-            } else if duplicate.value(row) {
-                self.duplicates += members;
+                    .insert(cells.text("file").into(), cells.text("problem").into());
+            } else if cells.flag("duplicate") {
+                self.duplicates += 1;
             } else {
-                let (start, stop) = (earliest.value(row), latest.value(row));
-                let span = self.span.get_or_insert((start, stop));
-                *span = (span.0.min(start), span.1.max(stop));
-                *self.hosts.entry(name).or_default() += wall.value(row) as f64 / UNIT;
-                self.files += members;
-                for (sum, column) in self.losses.iter_mut().zip(losses) {
-                    *sum += column.value(row) as f64 / UNIT;
-                }
+                self.add_file(cells);
             }
         }
+    }
+
+    fn add_file(&mut self, cells: Cells) {
+        let (start, stop) = (cells.time("start"), cells.time("stop"));
+        let span = self.span.get_or_insert((start, stop));
+        *span = (span.0.min(start), span.1.max(stop));
+        *self.hosts.entry(cells.text("host").into()).or_default() += cells.float("wall_s");
+        self.files += 1;
+        self.cpu_s += cells.float("cpu_s");
+        self.lacks_other_work |= !cells.flag("whole_host") && cells.float("cpu_s") > 0.0;
+        for (sum, (column, _)) in self.losses.iter_mut().zip(LOSSES) {
+            *sum = sum.saturating_add(cells.count(column));
+        }
+    }
+
+    fn add_part(&mut self, cells: Cells, by: By) {
+        let key = match by {
+            By::Program if cells.text("script").is_empty() => (cells.text("program"), ""),
+            By::Program => (cells.text("script"), cells.text("user")),
+            other => (cells.text(other.name()), ""),
+        };
+        let row = *self
+            .keys
+            .entry((key.0.into(), key.1.into()))
+            .or_insert(self.rows.len());
+        self.rows.resize_with(self.keys.len(), Sums::default);
+        let kind = cells.count("gpu_number") as usize;
+        if kind == 0 {
+            add_calls(&mut self.rows[row], cells);
+            add_calls(&mut self.kinds[0].total, cells);
+            if !cells.text("slow_library").is_empty() {
+                let slow = self
+                    .slow
+                    .entry((cells.program(), cells.text("slow_library").into()))
+                    .or_default();
+                slow.processes += cells.count("process_count");
+                slow.calls_s += cells.float("calls_s");
+                slow.core_flops = slow.core_flops.max(cells.float("slow_flops"));
+            }
+        }
+        match part(cells, row) {
+            part @ Part { job: Some(_), .. } => self.kinds[kind].waiting.push(part),
+            part => self.add_job(kind, &[part]),
+        }
+    }
+
+    fn add_job(&mut self, kind: usize, parts: &[Part]) {
+        let job = Job::new(parts);
+        job.add_to(&mut self.kinds[kind].total, |_| true);
+        self.kinds[kind].claims.extend(job.claim);
+        for row in BTreeSet::from_iter(parts.iter().map(|it| it.row).filter(|_| kind == 0)) {
+            job.add_to(&mut self.rows[row], |it| it.row == row);
+        }
+    }
+
+    /// Puts the Slurm jobs together, once all their hosts have been read.
+    pub fn finish(&mut self) {
+        for kind in 0..self.kinds.len() {
+            let mut waiting = std::mem::take(&mut self.kinds[kind].waiting);
+            jobs(&mut waiting).for_each(|parts| self.add_job(kind, parts));
+        }
+    }
+}
+
+/// Adds what does not depend on a job's other parts.
+fn add_calls(sums: &mut Sums, cells: Cells) {
+    for (sum, column) in sums
+        .calls
+        .iter_mut()
+        .zip(["calls", "calls_min", "calls_max"])
+    {
+        *sum = sum.saturating_add(cells.count(column));
+    }
+    sums.is_sampled |= cells.flag("sampled");
+    sums.calls_s += cells.float("calls_s");
+    sums.offloadable_s += cells.float("offloadable_s");
+    sums.unreachable_s += cells.float("unreachable_s");
+    sums.unattributed_s += cells.float("unattributed_s");
+    if !cells.flag("pays") {
+        *sums.reasons.entry(cells.text("reason").into()).or_default() +=
+            cells.float("calls_s") + cells.float("unattributed_s");
+    }
+}
+
+fn part(cells: Cells, row: usize) -> Part {
+    let (job, wall_s, idle_s) = (
+        cells.text("job"),
+        cells.float("wall_s"),
+        cells.float("idle_s"),
+    );
+    Part {
+        row,
+        job: (!job.is_empty()).then(|| FxBuildHasher.hash_one((job, cells.text("user")))),
+        host: FxBuildHasher.hash_one(cells.text("host")),
+        start: cells.time("start"),
+        stop: cells.time("stop"),
+        processes: cells.count("process_count"),
+        wall_s,
+        working_s: wall_s - idle_s - cells.float("starved_s"),
+        idle_s,
+        calls_s: cells.float("calls_s"),
+        cores: cells.float("cores"),
+        free_saving_s: cells.float("free_saving_s"),
+        gain: cells.flag("pays").then(|| {
+            Box::new(Gain {
+                program: cells.program(),
+                savings_s: ["saving_s", "least_saving_s", "most_saving_s"]
+                    .map(|it| cells.float(it)),
+                is_marginal: cells.text("verdict") == "marginal",
+                gpus: cells.count("gpus"),
+                gpu_busy_s: cells.float("gpu_busy_s"),
+                gpu_memory_bytes: cells.float("gpu_memory_bytes"),
+            })
+        }),
     }
 }

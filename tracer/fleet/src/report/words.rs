@@ -1,10 +1,11 @@
 //! The sentences and tables that the terminal and the page both show.
 
 use gpu_offload_common::Problem;
-use gpu_offload_estimate::render::units::{count, flops, seconds};
+use gpu_offload_estimate::render::units::{count, flops, percent, seconds, times};
 use gpu_offload_estimate::render::{Table, wrapped};
 
 use super::model::{Report, Row};
+use super::what_if::{HOUR_S, WhatIf};
 use crate::output::counted;
 
 const COMMANDS: usize = 5;
@@ -13,27 +14,17 @@ pub const SLOW_ADVICE: &str = "A current OpenBLAS, MKL or BLIS is several times 
 
 pub fn headline(report: &Report) -> String {
     let (total, gpu) = (&report.total, &report.gpu.name);
-    let processes = counted(total.processes, "process", "processes");
-    let verdict = if total.processes == 0 && report.partial {
+    let verdict = if total.jobs == 0 && report.partial {
         "The rest have no BLAS or LAPACK call in this time.".to_owned()
-    } else if total.processes == 0 {
+    } else if total.jobs == 0 {
         "No BLAS or LAPACK call was traced in this time.".to_owned()
-    } else if total.paying_processes == 0 {
-        format!("No process would gain from {gpu}, of {processes}.")
     } else {
-        let weekly = total
-            .weekly_saving_s
-            .map(|s| format!(" ({} a week)", seconds(s)));
-        let marginal = (total.marginal_processes > 0)
-            .then(|| format!(" ({} only marginally)", count(total.marginal_processes)));
-        format!(
-            "{} of {processes} would gain from {gpu}{}, and save {}{} with up to {} at once.",
-            count(total.paying_processes),
-            marginal.unwrap_or_default(),
-            seconds(total.saving_s),
-            weekly.unwrap_or_default(),
-            counted(total.peak_gpus, "GPU", "GPUs"),
-        )
+        purchase(report).unwrap_or_else(|| {
+            format!(
+                "No job would gain from {gpu}, of {}.",
+                counted(total.jobs, "job", "jobs")
+            )
+        })
     };
     match report.skipped.len() as u64 {
         0 => verdict,
@@ -41,6 +32,166 @@ pub fn headline(report: &Report) -> String {
             "Partial, without {}: {verdict}",
             counted(files, "file", "files")
         ),
+    }
+}
+
+/// What to buy: the GPUs that leave most money, or else the fewest that win most of the best kind's saving.
+fn purchase(report: &Report) -> Option<String> {
+    let useful = report
+        .what_if
+        .iter()
+        .rev()
+        .filter(|it| it.jobs > 0 && (it.enough || it.net.is_some()));
+    let merit = |it: &WhatIf| it.net.unwrap_or(it.core_hours_saved);
+    let best = useful.max_by(|a, b| merit(a).total_cmp(&merit(b)))?;
+    let gpus = counted(
+        best.count,
+        &format!("{} GPU", best.gpu),
+        &format!("{} GPUs", best.gpu),
+    );
+    let effect = format!(
+        "{gpus} would have saved {} in {}, held by jobs for {} of that time and computing for {}.",
+        core_hours(best.core_hours_saved),
+        seconds(report.span_s),
+        percent(best.utilisation),
+        percent(best.busy),
+    );
+    Some(match (best.value, best.cost) {
+        (Some(value), Some(cost)) if value > cost => format!(
+            "{effect} That is worth {}, and costs {}.",
+            money(value),
+            money(cost)
+        ),
+        (Some(value), Some(cost)) => format!(
+            "No GPU would repay its price. {effect} That is worth {}, but costs {}.",
+            money(value),
+            money(cost)
+        ),
+        _ => format!("{effect} More would add little."),
+    })
+}
+
+fn core_hours(hours: f64) -> String {
+    match hours {
+        ..1.0 => format!("{} of core time", seconds(hours * HOUR_S)),
+        _ => format!("{} core hours", rounded(hours)),
+    }
+}
+
+fn rounded(number: f64) -> String {
+    match number {
+        100.0.. => count(number.round() as u64),
+        _ if number == 0.0 || number >= 0.1 => format!("{number:.1}"),
+        _ => format!(
+            "{number:.*}",
+            (1.0 - number.log10().floor()).min(6.0) as usize
+        ),
+    }
+}
+
+fn money(amount: f64) -> String {
+    match amount.abs() {
+        size @ 100.0.. => format!("{}{}", if amount < 0.0 { "-" } else { "" }, rounded(size)),
+        _ => format!("{amount:.2}"),
+    }
+}
+
+/// What GPUs without number would do.
+pub fn potential(report: &Report) -> Option<String> {
+    let total = &report.total;
+    let marginal = (total.marginal_jobs > 0)
+        .then(|| format!(" ({} only marginally)", count(total.marginal_jobs)));
+    let weekly = total
+        .weekly_saving_s
+        .map(|it| format!(" ({} a week)", seconds(it)));
+    let whose = if report.whole_hosts {
+        "the hosts' work"
+    } else {
+        "the work that was traced"
+    };
+    let share = report
+        .saved_share
+        .map(|it| format!(", {} of {whose}", percent(it)));
+    let free = (total.free_saving_s > 0.01 * total.saving_s).then(|| {
+        format!(
+            " Better CPU libraries would save {} with no GPU.",
+            seconds(total.free_saving_s)
+        )
+    });
+    (total.paying_jobs > 0).then(|| {
+        format!(
+            "{} of {} would gain from {}{}, and end {} sooner in all{}. That saves {}{}, and takes up to {} at once.{}",
+            count(total.paying_jobs),
+            counted(total.jobs, "job", "jobs"),
+            report.gpu.name,
+            marginal.unwrap_or_default(),
+            seconds(total.saving_s),
+            weekly.unwrap_or_default(),
+            core_hours(total.core_hours_saved),
+            share.unwrap_or_default(),
+            counted(total.peak_gpus, "GPU", "GPUs"),
+            free.unwrap_or_default(),
+        )
+    })
+}
+
+/// It is empty if no job gains.
+pub fn what_if(report: &Report) -> Table {
+    let gains = report.what_if.iter().any(|it| it.jobs > 0);
+    let rows = report.what_if.iter().filter(|_| gains).map(|it| {
+        let mut cells = vec![
+            it.gpu.clone(),
+            count(it.count),
+            count(it.jobs),
+            rounded(it.core_hours_saved),
+        ];
+        cells.extend([it.share, it.utilisation, it.busy].map(percent));
+        cells.extend([it.value, it.cost, it.net].into_iter().flatten().map(money));
+        cells.push(
+            if it.enough {
+                "<- more would add little"
+            } else {
+                ""
+            }
+            .into(),
+        );
+        cells
+    });
+    let (headings, left): (&[_], &[_]) = match report.what_if.iter().any(|it| it.net.is_some()) {
+        true => (
+            &[
+                "GPU",
+                "bought",
+                "jobs",
+                "core hours",
+                "of all",
+                "held",
+                "computing",
+                "worth",
+                "cost",
+                "net",
+                "",
+            ],
+            &[0, 10],
+        ),
+        false => (
+            &[
+                "GPU",
+                "bought",
+                "jobs",
+                "core hours",
+                "of all",
+                "held",
+                "computing",
+                "",
+            ],
+            &[0, 7],
+        ),
+    };
+    Table {
+        headings,
+        left,
+        rows: rows.collect(),
     }
 }
 
@@ -63,23 +214,43 @@ pub fn name(key: &str) -> &str {
     if key.is_empty() { "(none)" } else { key }
 }
 
+/// To two figures.
+fn roughly(number: u64, round: fn(f64) -> f64) -> String {
+    let unit = 10_u64.pow(number.max(10).ilog10() - 1);
+    count((round(number as f64 / unit as f64) as u64).saturating_mul(unit))
+}
+
 pub fn ranking(report: &Report, top: usize) -> Table {
     let cells = |label: &str, row: &Row| {
-        let counts = [row.processes, row.paying_processes, row.calls].map(count);
-        let times = [
-            row.calls_s,
-            row.offloadable_s,
-            row.saving_s,
-            row.gpu_held_s,
-            row.gpu_busy_s,
+        let calls = match row.calls_sampled {
+            true => format!(
+                "{} to {}",
+                roughly(row.calls_min, f64::floor),
+                roughly(row.calls_max, f64::ceil)
+            ),
+            false => count(row.calls),
+        };
+        let gain = [
+            format!(
+                "{} ({:.1}-{:.1})",
+                times(row.speedup),
+                row.speedup_low,
+                row.speedup_high
+            ),
+            rounded(row.core_hours_saved),
+            rounded(row.core_hours_per_gpu_hour),
+            percent(row.gpu_busy_s / row.gpu_held_s),
+            format!("{:.0} GiB", row.gpu_memory_bytes / f64::from(1 << 30)),
         ];
-        [
-            &[label.into()],
-            &counts[..],
-            &times.map(seconds),
-            &[count(row.peak_gpus)],
-        ]
-        .concat()
+        let mut cells = vec![label.into(), count(row.jobs), calls, seconds(row.wall_s)];
+        cells.extend(gain.map(|it| if row.paying_jobs > 0 { it } else { "-".into() }));
+        cells.push(if row.free_saving_s > 0.0 {
+            seconds(row.free_saving_s)
+        } else {
+            "-".into()
+        });
+        cells.push(row.reason.clone().unwrap_or_default());
+        cells
     };
     let shown = report.rows.iter().take(top);
     let mut rows: Vec<_> = shown.map(|row| cells(name(&row.key), row)).collect();
@@ -91,19 +262,20 @@ pub fn ranking(report: &Report, top: usize) -> Table {
     }
     let headings = [
         report.by,
-        "processes",
-        "gain",
+        "jobs",
         "calls",
-        "in BLAS",
-        "offloadable",
-        "saved",
-        "GPU held",
-        "GPU busy",
-        "peak GPUs",
+        "run time",
+        "speed-up",
+        "core hours",
+        "a GPU hour",
+        "GPU use",
+        "memory",
+        "for free",
+        "why none",
     ];
     Table {
         headings: headings.to_vec().leak(),
-        left: &[0],
+        left: &[0, 10],
         rows,
     }
 }
@@ -137,11 +309,19 @@ pub fn slow_libraries(report: &Report, top: usize) -> Table {
 
 /// The report on a terminal. Skipped files are named on standard error.
 pub fn text(report: &Report, top: usize) -> String {
-    let mut blocks =
-        vec![Problem::printable(&headline(report)) + "\n" + &wrapped(&basis(report), "", "")];
+    let lines = potential(report).into_iter().chain([basis(report)]);
+    let mut blocks = vec![
+        Problem::printable(&headline(report))
+            + "\n"
+            + &String::from_iter(lines.map(|it| wrapped(&it, "", ""))),
+    ];
     let slow = format!("On a slow CPU library. {SLOW_ADVICE}");
     for (title, table) in [
-        ("", ranking(report, top)),
+        ("What if we bought them?", what_if(report)),
+        (
+            "By the core hours that a GPU hour saves:",
+            ranking(report, top),
+        ),
         (
             "To run them on a GPU, with their own paths and arguments:",
             commands(report),

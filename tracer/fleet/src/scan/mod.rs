@@ -19,13 +19,13 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{Profile, Source};
-use gpu_offload_estimate::{Appraiser, MinSpeedup};
+use gpu_offload_estimate::{Appraiser, Gpu, MinSpeedup};
 use serde::{Deserialize, Serialize};
 
 use crate::host_files::HostFiles;
 use crate::period::Period;
 use crate::store::Root;
-use crate::tables::Table;
+use crate::tables::{Appraisers, Table};
 pub use read::{ReadExec, Reading};
 
 /// All that a table's rows depend on, besides the files.
@@ -33,14 +33,27 @@ pub use read::{ReadExec, Reading};
 pub struct Question {
     pub root: Root,
     pub period: Period,
-    pub profile: Profile,
-    #[serde(with = "SourceFields")]
-    pub source: Source,
+    /// The ranking is for the first.
+    pub gpus: Vec<GpuKind>,
+    pub gpu_per_rank: bool,
     pub level: u8,
     pub min_speedup: MinSpeedup,
     /// What was wrong with the files that this process has skipped.
     #[serde(skip)]
     pub skipped: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GpuKind {
+    pub profile: Profile,
+    #[serde(with = "SourceFields")]
+    pub source: Source,
+}
+
+impl GpuKind {
+    pub fn describe(&self) -> Gpu {
+        Gpu::new(&self.profile, &self.source)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,9 +65,18 @@ enum SourceFields {
 }
 
 impl Question {
-    fn appraiser(&self) -> Appraiser {
+    fn appraisers(&self) -> Appraisers {
         let level = Level::new(self.level).unwrap_or_default();
-        Appraiser::new(&self.profile, &self.source, level, self.min_speedup)
+        let kind = |it: &GpuKind| {
+            (
+                it.describe().name.into(),
+                Appraiser::new(&it.profile, &it.source, level, self.min_speedup),
+            )
+        };
+        Appraisers {
+            kinds: self.gpus.iter().map(kind).collect(),
+            gpu_per_rank: self.gpu_per_rank,
+        }
     }
 }
 

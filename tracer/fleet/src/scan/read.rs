@@ -66,8 +66,8 @@ impl Reading {
     ) -> Result<()> {
         let (question, runtime) = (&*self.question, Handle::current());
         let store = Store::open(&question.root).map_err(external)?;
-        let appraiser = question.appraiser();
-        let mut tabulator = Tabulator::new(self.table, question.period, &appraiser, out);
+        let appraisers = question.appraisers();
+        let mut tabulator = Tabulator::new(self.table, question.period, &appraisers, out);
         while let Some(batch) = runtime.block_on(hosts.next()) {
             for text in batch?.column(0).as_string::<i32>().iter().flatten() {
                 let HostFiles { days } = serde_json::from_str(text).map_err(external)?;

@@ -11,12 +11,13 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use gpu_offload_common::Problem;
 use gpu_offload_s3::Location;
+use gpu_offload_usage::spelling;
 use serde::{Deserialize, Serialize};
 
 use crate::period::Period;
 use fetched::AHEAD;
 pub use fetched::{Fetched, Local};
-use s3::Bucket;
+use s3::{Ahead, Bucket};
 
 /// The place of a store. It holds no credential, since it is sent to executors.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,9 +29,13 @@ pub enum Root {
 impl Root {
     pub fn parse(text: &str) -> Result<Self, Problem> {
         match text.split_once("://") {
+            None if let Err(cure) = spelling::local_path(text.as_ref()) => Err(Problem::new(
+                format!("{text} is neither a folder nor an S3 URL"),
+                cure,
+            )),
             None => folder::absolute(text).map(Self::Folder),
             Some(("file", path)) => folder::absolute(path).map(Self::Folder),
-            Some(("s3", rest)) => Location::parse(rest).map(Self::S3),
+            Some(("s3" | "S3", rest)) => Location::parse(rest).map(Self::S3),
             Some(_) => Err(Problem::new(
                 format!("{text} is neither a folder nor an S3 URL"),
                 "give a path or s3://BUCKET/PREFIX, and a server's address in AWS_ENDPOINT_URL",
@@ -70,11 +75,20 @@ impl Store {
         let names = stream::iter(names);
         match self.clone() {
             Self::Folder(root) => names.map(move |name| Ok(folder::find(&root, name))).boxed(),
-            Self::S3(bucket) => names
-                .map(move |name| tokio::spawn(bucket.clone().download(name)))
-                .buffered(AHEAD)
-                .map(|joined| joined.unwrap_or_else(|error| Err(interrupted(&error))))
-                .boxed(),
+            Self::S3(bucket) => {
+                let early = bucket.clone();
+                let ahead = names.map(move |name| tokio::spawn(early.clone().download_ahead(name)));
+                let in_turn = move |joined: Result<Result<Ahead, Problem>, _>| {
+                    let bucket = bucket.clone();
+                    async move {
+                        match joined.map_err(|error| interrupted(&error))?? {
+                            Ahead::Done(file) => Ok(file),
+                            Ahead::TooLarge(name) => bucket.download(name).await,
+                        }
+                    }
+                };
+                ahead.buffered(AHEAD).then(in_turn).boxed()
+            }
         }
     }
 }

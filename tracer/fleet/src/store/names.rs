@@ -1,6 +1,6 @@
 //! What the names of files and folders say.
 
-use chrono::NaiveDate;
+use jiff::civil::Date;
 
 use crate::period::{Period, concerns};
 
@@ -10,7 +10,7 @@ pub fn partition<'a>(name: &'a str, key: &str) -> Option<&'a str> {
     folders.find_map(|folder| folder.strip_prefix(key)?.strip_prefix('='))
 }
 
-pub fn date(name: &str) -> Option<NaiveDate> {
+pub fn date(name: &str) -> Option<Date> {
     partition(name, "date")?.parse().ok()
 }
 

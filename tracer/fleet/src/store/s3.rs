@@ -15,8 +15,17 @@ use crate::period::Period;
 
 /// Objects are held in memory, and the agent's have at most 64 MiB.
 const MOST_BYTES: u64 = 1 << 30;
+/// A larger object is downloaded only when its turn has come.
+const MOST_AHEAD_BYTES: u64 = 8 << 20;
+/// For a request's answer to begin, and then for each next part of it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRIES: usize = 5;
+
+/// What comes of fetching an object before it is needed.
+pub enum Ahead {
+    Done(Fetched),
+    TooLarge(String),
+}
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -62,17 +71,40 @@ impl Bucket {
         listing.await.map_err(|error| failed(&shown, &error))
     }
 
+    pub async fn download_ahead(self, name: String) -> Result<Ahead, Problem> {
+        let file = self.download_up_to(name, MOST_AHEAD_BYTES).await?;
+        Ok(file.map_or_else(Ahead::TooLarge, Ahead::Done))
+    }
+
     pub async fn download(self, name: String) -> Result<Fetched, Problem> {
+        let file = self.download_up_to(name, MOST_BYTES).await?;
+        Ok(file.unwrap_or_else(|name| {
+            let shown = format!("{}{name}", self.location);
+            Fetched {
+                name,
+                copy: Err(format!("{shown} is larger than 1 GiB")),
+                shown,
+            }
+        }))
+    }
+
+    /// Gives the name of a larger object back.
+    async fn download_up_to(
+        &self,
+        name: String,
+        most_bytes: u64,
+    ) -> Result<Result<Fetched, String>, Problem> {
         let shown = format!("{}{name}", self.location);
         let body = async {
             let object = self.client.get(&self.location.key(&name)?).await?;
-            if object.meta.size > MOST_BYTES {
-                return Ok(Err(format!("{shown} is larger than 1 GiB")));
+            if object.meta.size > most_bytes {
+                return Ok(None);
             }
-            object.bytes().await.map(|it| Ok(Local::Downloaded(it)))
+            object.bytes().await.map(Some)
         };
         let copy = match body.await {
-            Ok(copy) => copy,
+            Ok(None) => return Ok(Err(name)),
+            Ok(Some(bytes)) => Ok(Local::Downloaded(bytes)),
             Err(error) => match Failure::of(&error) {
                 Failure {
                     status: Some(404), ..
@@ -83,7 +115,7 @@ impl Bucket {
                 _ => return Err(failed(&shown, &error)),
             },
         };
-        Ok(Fetched { name, shown, copy })
+        Ok(Ok(Fetched { name, shown, copy }))
     }
 }
 

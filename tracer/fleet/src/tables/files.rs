@@ -20,6 +20,9 @@ pub struct FileRow {
     rows: u64,
     unknown_rows: u64,
     lost: Lost,
+    /// The CPU time of the whole host, or else of what was traced.
+    cpu_s: f64,
+    is_whole_host: bool,
 }
 
 impl FileRow {
@@ -39,16 +42,21 @@ impl FileRow {
         // A file that has lost its footer and has no row has no time either.
         let is_dated = summary.start_ns != 0;
         let matters = start_ns < stop_ns || (is_dated && period.contains(summary.start_ns));
-        (matters || !trace.calls.is_empty()).then(|| Self {
+        (matters || trace.calls > 0).then(|| Self {
             file: file.into(),
             problem: String::new(),
             duplicate,
             host: summary.host.clone(),
             start_ns,
             stop_ns,
-            rows: trace.calls.len() as u64,
+            rows: trace.calls,
             unknown_rows: trace.unknown_rows,
             lost: summary.lost,
+            cpu_s: summary.host_cpu_ns.max(summary.cpu_ns) as f64
+                * 1e-9
+                * stop_ns.abs_diff(start_ns) as f64
+                / summary.wall_ns.max(1) as f64,
+            is_whole_host: summary.host_cpu_ns > 0,
         })
     }
 }
@@ -64,6 +72,8 @@ impl Row for FileRow {
                 "wall_s",
                 Float(|r| r.stop_ns.abs_diff(r.start_ns) as f64 * 1e-9),
             ),
+            ("cpu_s", Float(|r| r.cpu_s)),
+            ("whole_host", Bool(|r| r.is_whole_host)),
             ("row_count", Int(|r| r.rows)),
             ("unknown_rows", Int(|r| r.unknown_rows)),
             ("lost_calls", Int(|r| r.lost.calls())),

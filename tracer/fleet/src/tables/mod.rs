@@ -1,29 +1,31 @@
 //! The tables that queries see, and how a host's files become their rows.
 
+mod assembly;
 mod calls;
 mod column;
+mod estimates;
 mod files;
-mod pieces;
-mod processes;
+mod grouping;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::error::Result;
-use gpu_offload_estimate::Appraiser;
-use gpu_offload_format::Duplicates;
+use datafusion::error::{DataFusionError, Result};
+use gpu_offload_format::{Call, Duplicates, Summary};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::period::Period;
 use crate::store::Fetched;
 use crate::trace::Trace;
+use assembly::Assembly;
 use calls::CallRow;
 use column::Row;
+pub use estimates::Appraisers;
+use estimates::EstimateRow;
 use files::FileRow;
-use pieces::ProcessPieces;
-use processes::ProcessRow;
+use grouping::Unit;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -31,8 +33,9 @@ const BATCH_ROWS: usize = 8192;
 pub enum Table {
     Calls,
     Processes,
+    Jobs,
     Files,
-    /// The rows of both `Processes` and `Files`, so that a report reads each file once.
+    /// The rows of both `Jobs` and `Files`, so that a report reads each file once.
     Findings,
 }
 
@@ -41,6 +44,7 @@ impl Table {
         match self {
             Self::Calls => "calls",
             Self::Processes => "processes",
+            Self::Jobs => "jobs",
             Self::Files => "files",
             Self::Findings => "findings",
         }
@@ -49,10 +53,10 @@ impl Table {
     pub fn schema(self) -> SchemaRef {
         let fields = match self {
             Self::Calls => CallRow::fields(),
-            Self::Processes => ProcessRow::fields(),
+            Self::Processes | Self::Jobs => EstimateRow::fields(),
             Self::Files => FileRow::fields(),
             Self::Findings => {
-                let (mut fields, mut more) = (ProcessRow::fields(), FileRow::fields());
+                let (mut fields, mut more) = (EstimateRow::fields(), FileRow::fields());
                 more.retain(|field| !fields.contains(field));
                 fields.append(&mut more);
                 fields
@@ -67,14 +71,14 @@ pub struct Tabulator<'a> {
     table: Table,
     period: Period,
     out: Out<'a>,
-    pieces: ProcessPieces<'a>,
+    assembly: Assembly<'a>,
     /// Of this host's files.
     fingerprints: FxHashSet<u64>,
     /// Of this host's day, for files that repeat another's rows and are no exact copy.
     duplicates: Duplicates,
     /// Rows that wait for a batch to fill.
     files: Vec<FileRow>,
-    processes: Vec<ProcessRow>,
+    estimates: Vec<EstimateRow>,
 }
 
 /// Takes rows, and passes on the columns of `schema`.
@@ -84,6 +88,17 @@ pub struct Out<'a> {
 }
 
 impl Out<'_> {
+    fn calls(&self, file: &str, summary: &Summary, calls: &[Call]) -> Result<()> {
+        let processes = summary.processes.iter().filter(|_| !calls.is_empty());
+        let process_ids = &Vec::from_iter(processes.map(|it| summary.process_id(it)));
+        self.rows(&Vec::from_iter(calls.iter().map(|call| CallRow {
+            call,
+            file,
+            summary,
+            process_ids,
+        })))
+    }
+
     fn rows<T: Row>(&self, rows: &[T]) -> Result<()> {
         let mut chunks = rows.chunks(BATCH_ROWS);
         chunks.try_for_each(|rows| (self.send)(T::batch(&self.schema, rows)?))
@@ -91,16 +106,24 @@ impl Out<'_> {
 }
 
 impl<'a> Tabulator<'a> {
-    pub fn new(table: Table, period: Period, appraiser: &'a Appraiser, out: Out<'a>) -> Self {
+    pub fn new(table: Table, period: Period, appraisers: &'a Appraisers, out: Out<'a>) -> Self {
         Self {
             table,
             period,
             out,
-            pieces: ProcessPieces::new(appraiser, period),
+            assembly: Assembly::new(
+                if table == Table::Processes {
+                    Unit::Process
+                } else {
+                    Unit::Job
+                },
+                appraisers,
+                period,
+            ),
             fingerprints: FxHashSet::default(),
             duplicates: Duplicates::default(),
             files: Vec::new(),
-            processes: Vec::new(),
+            estimates: Vec::new(),
         }
     }
 
@@ -113,24 +136,38 @@ impl<'a> Tabulator<'a> {
                 return Ok(Some(problem));
             }
         };
+        let is_copy = !self.fingerprints.insert(trace.fingerprint);
         let duplicate =
-            !self.fingerprints.insert(trace.fingerprint) || self.drop_repeats(&mut trace);
+            is_copy || (self.take_rows(&file.shown, &mut trace)? == 0 && trace.calls > 0);
         self.list(FileRow::of(&file.shown, &trace, self.period, duplicate));
-        match self.table {
-            _ if duplicate => {}
-            Table::Calls => self.send_calls(&file.shown, &trace)?,
-            Table::Processes | Table::Findings => self.pieces.add(trace),
-            Table::Files => {}
-        }
         Ok(None)
     }
 
-    /// Drops the rows that an earlier file had, and says whether those were all.
-    fn drop_repeats(&mut self, trace: &mut Trace) -> bool {
-        let had_rows = !trace.calls.is_empty();
+    /// Takes those that no earlier file had, and gives how many they are.
+    fn take_rows(&mut self, file: &str, trace: &mut Trace) -> Result<u64> {
+        let assembles = !matches!(self.table, Table::Calls | Table::Files);
         self.duplicates.begin(&trace.summary);
-        trace.calls.retain(|call| self.duplicates.is_new(call));
-        had_rows && trace.calls.is_empty()
+        if assembles {
+            self.assembly.begin(trace);
+        }
+        let (mut count, mut calls, mut sent) = (0, Vec::new(), Ok(()));
+        let read = trace.for_each(|summary, call| {
+            if !self.duplicates.is_new(call) {
+                return;
+            }
+            count += 1;
+            if assembles {
+                self.assembly.push(call);
+            } else if self.table == Table::Calls && sent.is_ok() {
+                calls.push(*call);
+                if calls.len() == BATCH_ROWS {
+                    sent = self.out.calls(file, summary, &std::mem::take(&mut calls));
+                }
+            }
+        });
+        read.map_err(|problem| DataFusionError::External(problem.into()))?;
+        sent.and_then(|()| self.out.calls(file, &trace.summary, &calls))
+            .map(|()| count)
     }
 
     fn list(&mut self, row: Option<FileRow>) {
@@ -139,28 +176,13 @@ impl<'a> Tabulator<'a> {
         }
     }
 
-    fn send_calls(&self, file: &str, trace: &Trace) -> Result<()> {
-        let summary = &trace.summary;
-        let ids = summary.processes.iter().map(|it| summary.process_id(it));
-        let process_ids = &ids.collect::<Vec<_>>();
-        trace.calls.chunks(BATCH_ROWS).try_for_each(|calls| {
-            let row = |call| CallRow {
-                call,
-                file,
-                summary,
-                process_ids,
-            };
-            self.out.rows(&calls.iter().map(row).collect::<Vec<_>>())
-        })
-    }
-
     pub fn end_day(&mut self, ends_host: bool) -> Result<()> {
-        self.processes.extend(self.pieces.end_day(ends_host));
+        self.estimates.extend(self.assembly.end_day(ends_host));
         self.duplicates = Duplicates::default();
         if ends_host {
             self.fingerprints.clear();
         }
-        if self.files.len().max(self.processes.len()) >= BATCH_ROWS / 2 {
+        if self.files.len().max(self.estimates.len()) >= BATCH_ROWS / 2 {
             self.flush()?;
         }
         Ok(())
@@ -168,6 +190,6 @@ impl<'a> Tabulator<'a> {
 
     pub fn flush(&mut self) -> Result<()> {
         self.out.rows(&std::mem::take(&mut self.files))?;
-        self.out.rows(&std::mem::take(&mut self.processes))
+        self.out.rows(&std::mem::take(&mut self.estimates))
     }
 }

@@ -17,6 +17,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::{Pid, gettid};
 
 use super::syscalls::{multi_link, perf_link};
+use crate::fuse::{self, AsOwner};
 use crate::priority::{Haste, hurry, promote};
 
 /// No perf link is made while this many wait to be closed, which takes the kernel minutes.
@@ -88,6 +89,9 @@ impl Linker {
             .iter()
             .map(|&(offset, site)| (offset, site.cookie()))
             .collect();
+        let _owner = fuse::is_foreign(file)
+            .then(|| AsOwner::of(pid))
+            .transpose()?;
         let (mut link, _haste) = (Link::default(), Haste::begin());
         match (self.method, probes.first()) {
             (_, None) => {}

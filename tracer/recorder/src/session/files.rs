@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use gpu_offload_probe::elf::names::Kind;
 use gpu_offload_probe::elf::{Ends, Image};
-use gpu_offload_procfs::mappings::Mapping;
+use gpu_offload_probe::fuse;
+use gpu_offload_procfs::mappings::{FileId, Mapping};
 use gpu_offload_procfs::process::is_alive;
 
 /// Beyond this many, files that no process uses any more are forgotten.
@@ -65,11 +66,46 @@ struct Known {
 #[derive(Default)]
 pub struct Files {
     known: HashMap<Version, Known>,
+    /// The files on users' own FUSE mounts, unless those are left alone. The numbers of such a file
+    /// mean the same only while it is in use.
+    foreign: Option<HashMap<FileId, Weak<Mapped>>>,
     pub skipped_files: u64,
     pub skipped_functions: u64,
 }
 
 impl Files {
+    pub fn new(probes_fuse: bool) -> Self {
+        Self {
+            foreign: probes_fuse.then(HashMap::new),
+            ..Self::default()
+        }
+    }
+
+    fn get_foreign(&mut self, pid: u32, mapping: &Mapping, path: &str) -> Option<Rc<Mapped>> {
+        let known = self.foreign.as_mut()?;
+        known.retain(|_, it| it.strong_count() > 0);
+        if let Some(mapped) = known.get(&mapping.file).and_then(Weak::upgrade) {
+            return Some(mapped);
+        }
+        let handle = mapping.handle(pid).ok().filter(fuse::is_foreign)?;
+        let image = fuse::copy(&handle, pid)
+            .and_then(|copy| Image::read(&copy, path))
+            .ok()?;
+        let [major, minor, inode] = mapping.file;
+        let mapped = Rc::new(Mapped {
+            inode: (libc::makedev(major as u32, minor as u32), inode),
+            path: path.into(),
+            kind: Kind::of(path),
+            file: (!image.functions.is_empty() || !image.hooks.is_empty())
+                .then(|| Arc::new(handle)),
+            image: Arc::new(image),
+            ends: Rc::default(),
+            unread: false,
+        });
+        known.insert(mapping.file, Rc::downgrade(&mapped));
+        Some(mapped)
+    }
+
     /// Gives `None` if the mapping has changed meanwhile. A file that cannot be read is an empty one.
     pub fn get(&mut self, pid: u32, mapping: &Mapping) -> Option<Rc<Mapped>> {
         let path = mapping.path.to_string_lossy().into_owned();
@@ -77,6 +113,9 @@ impl Files {
             Ok(Some(located)) => located,
             Ok(None) => return Some(Mapped::empty(path, false)),
             Err(error) if error.kind() == io::ErrorKind::NotFound || !is_alive(pid) => return None,
+            Err(_) if let Some(mapped) = self.get_foreign(pid, mapping, &path) => {
+                return Some(mapped);
+            }
             Err(error) => {
                 self.skip(&path, &error);
                 return Some(Mapped::empty(path, true));

@@ -43,6 +43,8 @@ pub struct Account {
     pub spent_ns: u64,
     /// Whether all of its routines are probed, and not only those that it imports.
     pub probed_whole: bool,
+    /// The part of `unattributed` from before it had any probe.
+    pub unprobed_ns: u64,
 }
 
 /// The program's own calls of one routine, weighted.
@@ -147,10 +149,9 @@ impl Ledger {
         if in_call {
             account.unattributed.saw_activity(time_ns);
         }
-        let blas = account
-            .space
-            .at(key.caller)
-            .filter(|(mapped, offset)| mapped.image.is_blas_code(*offset));
+        let blas = account.space.at(key.caller).filter(|(mapped, offset)| {
+            mapped.image.is_blas_code(*offset) || (mapped.unread && mapped.has_blas())
+        });
         if let Some(mapped) = blas.map(|(mapped, _)| std::rc::Rc::clone(mapped)) {
             if !in_call {
                 account.unattributed.sample(key.tid, self.sample_ns);
@@ -193,7 +194,9 @@ impl Ledger {
                 .repeats
                 .map(|it| it.min(Reuse::MOST_TRACED.into()) as u8),
             weight: 1.0 + tally.extra_ns as f64 / tally.total_ns.max(1) as f64,
-            error_ns: ((tally.variance as f64).sqrt() * 1000.0) as u64,
+            // A call whose shape is to be inferred is known by having one.
+            error_ns: (((tally.variance as f64).sqrt() * 1000.0) as u64)
+                .max((cut == Cut::Start && key.hot != 0).into()),
             ..Call::new(
                 shape,
                 self.calendar.unix_ns(tally.start_ns),
@@ -207,6 +210,7 @@ impl Ledger {
             (Cut::Start, 0) => {
                 call = self.began_before_probes(key, call, since_ns, tally.start_ns)?
             }
+            (Cut::Start, _) if tally.total_ns == 0 => return None,
             (Cut::Start, _) => account
                 .imputation
                 .note(&call, || Schedule::of(account.pid, key.tid)),

@@ -32,6 +32,8 @@ pub struct Member {
     pub listed: Option<u32>,
     /// Its slot, once it has a BLAS library.
     pub slot: Option<u16>,
+    /// Whether its libraries are probed, and not only sampled.
+    pub is_probed: bool,
     /// What it has mapped.
     pub files: HashMap<FileId, Rc<Mapped>>,
     /// The probes on its dynamic loader and its error handlers.
@@ -63,6 +65,7 @@ impl Member {
             since_ns,
             listed: None,
             slot: None,
+            is_probed: true,
             files: HashMap::new(),
             hooks: HashMap::new(),
             scanned_ns: 0,

@@ -1,9 +1,11 @@
 //! One run of the tracer, from its targets to its finished file.
 
+mod budget;
 mod files;
 mod imputation;
 pub mod ledger;
 mod member;
+mod probing;
 mod programs;
 pub mod recording;
 mod report;
@@ -242,7 +244,7 @@ pub fn prepare(
     };
     let writer = Writer::new(file, summary).map_err(|error| unwritable(path, error))?;
     let plain = kernel.take("PLAIN", Table::new)?;
-    let tracees = Tracees::new(
+    let mut tracees = Tracees::new(
         kernel,
         governor,
         Ledger::new(writer, calendar, options.tuning.sample_ns),
@@ -251,6 +253,9 @@ pub fn prepare(
         disclosure,
         options,
     );
+    if options.tuning.samples_first && options.limit().is_some() && sampling.is_ok() {
+        tracees.find_by_samples();
+    }
     Ok(Recording::new(
         tracees,
         events,

@@ -42,6 +42,8 @@ pub struct Recording {
     /// There is none without a limit.
     pauses: Option<Allowance>,
     ticked_ns: u64,
+    /// For how long all CPUs had been busy when the summary was last brought up to date.
+    host_busy_ns: u64,
     /// The epoch before which all sums have been taken.
     epoch: u64,
 }
@@ -76,6 +78,7 @@ impl Recording {
             may_pause,
             pauses,
             ticked_ns: start_ns,
+            host_busy_ns: process::busy_cpus_ns().into_values().sum(),
             epoch: 0,
         };
         recording.allow_pauses();
@@ -219,6 +222,10 @@ impl Recording {
         self.pauses
             .iter_mut()
             .for_each(|pauses| pauses.earn(elapsed_ns));
+        if let Some(budget) = &mut self.tracees.budget {
+            budget.looking.earn(elapsed_ns);
+            budget.probing.earn(elapsed_ns);
+        }
         self.allow_pauses();
         self.take_events()?;
         self.tracees.tick(now);
@@ -250,6 +257,10 @@ impl Recording {
         // The agent's unwatched processes are the rest of the machine, and no part of a job.
         if filter.is_none() {
             summary.cpu_ns += globals.unwatched_cpu_ns.take();
+        } else {
+            let busy_ns = process::busy_cpus_ns().into_values().sum();
+            summary.host_cpu_ns +=
+                u64::saturating_sub(busy_ns, std::mem::replace(&mut self.host_busy_ns, busy_ns));
         }
         let lost = &mut summary.lost;
         lost.buffer_full += globals.buffer_full.take();

@@ -90,12 +90,12 @@ impl Tracees {
         let mut hooked = false;
         let wanted = self.wanted(member);
         for (id, mapped) in &new {
-            hooked |= self.hook(member, *id, mapped);
+            hooked |= member.is_probed && self.hook(member, *id, mapped);
             if mapped.has_blas() {
                 self.attach(member, mapped, wanted.as_ref(), in_time);
             }
         }
-        if let Some(slot) = member.slot.filter(|_| !new.is_empty()) {
+        if let Some(slot) = member.slot.filter(|_| member.is_probed && !new.is_empty()) {
             let widened = self.widen(slot, wanted.as_ref());
             if !in_time() {
                 self.ledger.writer.summary.lost.late_attachments += widened;
@@ -167,7 +167,12 @@ impl Tracees {
             role,
             ..Site::default()
         };
-        let hooks = mapped.image.hooks.iter();
+        // A probe on the loader keeps CRIU from checkpointing a process, and hides libraries from a debugger.
+        let hooks = mapped
+            .image
+            .hooks
+            .iter()
+            .filter(|it| *it.1 != Site::LOADER || self.budget.is_none());
         let probes: Vec<_> = hooks.map(|(&offset, &role)| (offset, site(role))).collect();
         // A process whose loader cannot be probed is still looked at now and then.
         if let Some(file) = &mapped.file
@@ -208,7 +213,11 @@ impl Tracees {
                 .skip(&mapped.path, &"too many processes have a BLAS library");
         };
         let (pid, image) = (member.pid, Arc::clone(&mapped.image));
-        let Some(file) = mapped.file.clone().filter(|_| !image.functions.is_empty()) else {
+        let Some(file) = mapped
+            .file
+            .clone()
+            .filter(|_| member.is_probed && !image.functions.is_empty())
+        else {
             return;
         };
         let library = self.ledger.library(&mapped.path);

@@ -15,6 +15,7 @@ use gpu_offload_probe::tuning::Tuning;
 use gpu_offload_procfs::process;
 use gpu_offload_procfs::users::Users;
 
+use super::budget::{BRIEF_NS, BriefForks, Budget};
 use super::files::Files;
 use super::ledger::{Account, Ledger};
 use super::member::{Arrival, Member};
@@ -25,8 +26,6 @@ use crate::target::identity::Disclosure;
 
 /// How long a slot's last events can take to come out of the kernel's buffer.
 const LINGER_NS: u64 = SECOND;
-/// A process that has spent this long in BLAS outside any call has all its routines probed.
-const WIDEN_AFTER_NS: u64 = SECOND;
 
 /// Says whether code that is probed now cannot have run unseen, because its thread is still paused
 /// or the trace is only beginning.
@@ -50,7 +49,11 @@ pub struct Tracees {
     pub(super) least_blas_pages: u64,
     pub(super) governor: Governor,
     pub(super) users: Users,
-    programs: Programs,
+    pub(super) programs: Programs,
+    /// Only where processes are found by samples.
+    pub(super) budget: Option<Budget>,
+    /// Only under a limit.
+    brief_forks: Option<BriefForks>,
     free_slots: VecDeque<u16>,
     /// The processes on which the kernel program and `members` disagree, and since when.
     differing: HashMap<u32, u64>,
@@ -77,7 +80,7 @@ impl Tracees {
         Self {
             kernel,
             ledger,
-            files: Files::default(),
+            files: Files::new(tuning.probes_fuse),
             members: HashMap::new(),
             roots: HashSet::new(),
             filter: None,
@@ -88,6 +91,8 @@ impl Tracees {
             governor,
             users: Users::default(),
             programs,
+            budget: None,
+            brief_forks: options.limit().map(|_| BriefForks::default()),
             free_slots: (0..OWN_SLOT).collect(),
             differing: HashMap::new(),
             lingering: VecDeque::new(),
@@ -107,7 +112,7 @@ impl Tracees {
         if !self.kernel.followed.insert(pid, Followed::NEW) {
             self.ledger.writer.summary.lost.skipped_processes += 1;
         } else if process::is_alive(pid) {
-            self.arrive(pid, Arrival::Found, clock::now(), false);
+            self.arrive(pid, Arrival::Found, clock::now(), self.is_members_fork(pid));
             self.scan(pid, &|| at_start);
         } else {
             // It ended before the kernel program could see it do so.
@@ -118,13 +123,21 @@ impl Tracees {
 
     /// Follows a process that is running already if it has a BLAS library, and gives whether it has.
     /// Any other is left as it is, until it is seen to have grown.
-    pub fn consider(&mut self, pid: u32, at_start: bool) -> bool {
-        if self.members.contains_key(&pid) || !self.admits(pid, false) || !self.maps_blas(pid) {
+    pub(super) fn take_on(&mut self, pid: u32, at_start: bool) -> bool {
+        if self.members.contains_key(&pid)
+            || !self.admits(pid, self.is_members_fork(pid))
+            || !self.maps_blas(pid)
+        {
             return false;
         }
         self.kernel.followed.remove(pid);
         self.adopt(pid, at_start);
         true
+    }
+
+    fn is_members_fork(&self, pid: u32) -> bool {
+        let parent = || process::Status::of(pid).map_or(0, |it| it.number("PPid"));
+        process::is_fork(pid) && self.members.contains_key(&parent())
     }
 
     /// The kernel program forgets a process that this turns down, and finds it again if it returns.
@@ -162,18 +175,10 @@ impl Tracees {
                 self.arrive(pid, Arrival::Forked, time_ns, inherits);
             }
             Notice::EXEC => self.arrive(pid, Arrival::Executed, time_ns, false),
-            Notice::GROWN => {
-                // It may have ended or called `exec` since.
-                let entry = self.kernel.followed.get(pid);
-                if entry.is_some_and(|entry| entry.state == Followed::UNWATCHED)
-                    && self.consider(pid, false)
-                {
-                    self.programs.saw_blas(notice.program);
-                }
-                return;
-            }
+            Notice::GROWN => return self.look_at(notice),
             Notice::EXIT => {
                 self.roots.remove(&pid);
+                self.note_end_of_fork(pid, time_ns);
                 return self.depart(pid, time_ns, Some(notice.cpu_ns), true);
             }
             _ => {}
@@ -189,6 +194,9 @@ impl Tracees {
             .members
             .get(&notice.parent)
             .is_some_and(|parent| parent.slot.is_some());
+        if notice.kind == Notice::FORK && self.kernel.globals.forks_are_brief.get() != 0 {
+            return;
+        }
         if self.swamped && notice.kind != Notice::LOAD && !inherits_blas && !in_time() {
             return;
         }
@@ -202,6 +210,25 @@ impl Tracees {
         }
     }
 
+    /// A fork's own life begins once it has been probed.
+    fn note_end_of_fork(&mut self, pid: u32, ended_ns: u64) {
+        let is_brief = |it: &Member| {
+            it.arrival == Arrival::Forked
+                && ended_ns.saturating_sub(it.since_ns.max(it.seen_ns)) < BRIEF_NS
+        };
+        if let Some(brief) = self
+            .brief_forks
+            .as_mut()
+            .filter(|_| self.members.get(&pid).is_some_and(is_brief))
+        {
+            brief.add(ended_ns);
+            self.kernel
+                .globals
+                .forks_are_brief
+                .set(brief.are_many(ended_ns).into());
+        }
+    }
+
     fn arrive(&mut self, pid: u32, arrival: Arrival, time_ns: u64, inherits: bool) {
         self.depart(pid, time_ns, process::cpu_ns(pid), true);
         if !self.admits(pid, inherits) {
@@ -211,6 +238,7 @@ impl Tracees {
             profiler.follow(pid, arrival != Arrival::Found);
         }
         let mut member = Member::new(pid, arrival, time_ns);
+        member.is_probed = self.budget.is_none();
         if self.roots.contains(&pid) {
             self.list(&mut member);
         }
@@ -301,10 +329,17 @@ impl Tracees {
 
     /// Does what is due at each tick.
     pub fn tick(&mut self, now: u64) {
+        let are_brief = self.brief_forks.as_ref().is_some_and(|it| it.are_many(now));
+        self.kernel.globals.forks_are_brief.set(are_brief.into());
+        let is_due = |it: &Member| {
+            it.arrival != Arrival::Forked
+                || !are_brief
+                || now.saturating_sub(it.since_ns) > BRIEF_NS
+        };
         let unseen = self
             .members
             .values()
-            .filter(|member| member.scanned_ns == 0);
+            .filter(|member| member.scanned_ns == 0 && is_due(member));
         for pid in unseen.map(|member| member.pid).collect::<Vec<_>>() {
             self.scan(pid, LATE);
         }
@@ -320,6 +355,7 @@ impl Tracees {
                 self.governor.sample_entries(slot, volume);
             }
         }
+        self.probe_unexplained();
     }
 
     /// Does what is due once an epoch: makes up for lost notices, and brings the summary up to date.
@@ -390,26 +426,12 @@ impl Tracees {
             }
         }
         self.update_unattributed();
-        self.widen_unexplained();
         while let Some((slot, _)) = self
             .lingering
             .pop_front_if(|(_, until_ns)| *until_ns <= taken_ns)
         {
             self.ledger.accounts.remove(&slot);
             self.free_slots.push_back(slot);
-        }
-    }
-
-    /// A process can also look a routine up by name, or call one through another that is not traced.
-    fn widen_unexplained(&mut self) {
-        for slot in Vec::from_iter(self.members.values().filter_map(|member| member.slot)) {
-            let unexplained = self.ledger.accounts.get(&slot).is_some_and(|account| {
-                !account.probed_whole && account.unattributed.total_ns() > WIDEN_AFTER_NS
-            });
-            // Sampled calls are unexplained until the next window.
-            if unexplained && !self.governor.is_sampling(slot) {
-                self.widen(slot, None);
-            }
         }
     }
 
