@@ -16,6 +16,8 @@ Settings = dict[str, Any]
 def write_config(group: Path | None, settings: Settings) -> Path:
     """`settings` have dotted keys. Without a cgroup, the agent needs a PID namespace of its own."""
     usual = {"output.path": "out", "output.rotate": "1s", "metrics.listen": "0", "host": "node1"}
+    # Only with no limit is every call of a short job seen.
+    usual["max_overhead"] = "off"
     confined = {"include.cgroups": [str(group)]} if group else {}
     lines = [f"{key} = {json.dumps(it)}" for key, it in {**usual, **confined, **settings}.items()]
     path = Path("agent.toml")

@@ -18,8 +18,8 @@ S3 = {"output.path": "s3://bucket", "output.spool": "spool", "s3.endpoint": "htt
 @pytest.mark.parametrize(
     ("settings", "cause", "cure"),
     [
-        ({"outptu.path": "x"}, "agent.toml, line 6: unknown field `outptu`", "sample"),
-        ({"output.rotate": 5}, "line 2: invalid type", "sample"),
+        ({"outptu.path": "x"}, "agent.toml, line 7: unknown field `outptu`", "sample"),
+        ({"output.rotate": [5]}, "line 2: expected a text or a number", "sample"),
         ({"output.rotate": "soon"}, "bad output.rotate: expected a time", "sample"),
         ({"output.max_disk": "1K"}, "bad output.max_disk", "sample"),
         ({"output.path": "gs://bucket"}, "expected a folder or s3://", "sample"),

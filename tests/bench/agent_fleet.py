@@ -33,7 +33,7 @@ for round in range(rounds):
     np.linalg.cholesky(a @ a)
 print(rounds)
 """
-USUAL = {"output.rotate": "15m"}
+USUAL = {"output.rotate": "15m", "max_overhead": "2%"}
 
 
 def job_program() -> Path:
@@ -110,10 +110,9 @@ def cost(children: Children, crowd: Crowd, seconds: float) -> None:
     lost = {name: count for name, count in agent.metrics().items() if "lost" in name and count}
     agent.stop()
     files = [str(path) for path in stored()]
-    query = "select pid, sum(count) from read_parquet(?) where routine = 'dpotrf' group by pid"
-    found = dict(duckdb.execute(query, [files]).fetchall())
-    exact = sum(found.get(pid) == rounds for pid, rounds in crowd.rounds.items())
-    print(f"Jobs that came and went: {len(crowd.rounds)}; with exact counts of dpotrf: {exact}")
+    query = "select distinct pid from read_parquet(?)"
+    probed = {pid for (pid,) in duckdb.execute(query, [files]).fetchall()}
+    print(f"Jobs that came and went: {len(crowd.rounds)}; probed: {len(probed & {*crowd.rounds})}")
     print(f"Written: {sum(map(os.path.getsize, files)) / 2**20:.1f} MiB; lost: {lost or 'nothing'}")
 
 
@@ -146,6 +145,7 @@ def slowdown(children: Children, crowd: Crowd, seconds: float) -> None:
         "/bin/true": ("/bin/true",),
         "a C job of one round": (job_program(), 0, 0),
         "a NumPy job of one round": (sys.executable, "-c", NUMPY_JOB, 0),
+        "a NumPy job of a second": (sys.executable, "-c", NUMPY_JOB, 0.8),
     }
     plain = {name: milliseconds(*command) for name, command in commands.items()}
     agent = Agent(children, crowd.group, USUAL)

@@ -1,6 +1,6 @@
 """Time and peak memory of `gpu-offload fleet` on a synthetic fleet, beside DuckDB.
 
-DuckDB makes the columns of the report that SQL can make: it adds up each process, and then each
+A tenth of the hosts have 96 files a day. DuckDB makes the columns of the report that SQL can make: it adds up each process, and then each
 program. It leaves out the replay behind the saving and the GPUs. `fleet sql` and DuckDB also run
 one plain query with no processes in it. All totals are checked to be equal.
 """
@@ -23,7 +23,8 @@ REPORT = """
     select key, count(*) as processes, sum(calls) as calls, sum(wall_ns) / 1e9 as wall_s,
         sum(calls_ns) / 1e9 as calls_s, coalesce(sum(offloadable_ns), 0) / 1e9 as offloadable_s
     from (
-        select process_id, case when script = '' then program else script end as key,
+        select process_id,
+            case when script = '' then program else script || ' (' || "user" || ')' end as key,
             sum(count * weight) as calls, max(process_wall_ns) as wall_ns,
             sum(duration_ns * weight) as calls_ns,
             sum(duration_ns * weight) filter (preloadable and duration_ns >= count * 1e6)
@@ -75,7 +76,7 @@ def main() -> None:
             folder = (options.keep or Path(scratch)) / f"{hosts}-hosts"
             if not folder.exists():
                 generator = binary("examples/synthetic_fleet")
-                subprocess.run([generator, folder, f"--hosts={hosts}"], check=True)
+                subprocess.run([generator, folder, f"--hosts={hosts}", "--busy=10"], check=True)
             for verb, query, arguments in [("report", REPORT, []), ("sql", PLAIN, [PLAIN])]:
                 if options.only not in (None, verb):
                     continue

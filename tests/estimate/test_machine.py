@@ -40,7 +40,7 @@ def test_status_does_not_say_never_of_a_gpu_that_wins_at_middling_orders():
     assert entry["from_n"] is None
     assert 369 <= least < 4000 < most < 16000
     assert f" {least}-{most} " in front("status", "--gpu", path).stdout
-    estimate(write_trace([call(2, 6)], wall=10), "--html", "page.html", gpu=str(path))
+    estimate(write_trace([call(2, 2)], wall=10), "--html", "page.html", gpu=str(path))
     assert f"wins only from n = {least} to {most}" in Path("page.html").read_text()
 
 

@@ -1,6 +1,8 @@
 """`gpu-offload measure` writes the tracer's trace, with no root and no GPU."""
 
+import getpass
 import json
+import os
 import signal
 import sys
 from collections import Counter
@@ -10,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from estimate.synthetic import estimate, write_profile
-from support import PROGRAMS, assert_problem, binary, compile_program, read_until, run
+from support import PROGRAMS, assert_problem, binary, compile_program, read_until, require_tool, run
 
 SAMPLE = [sys.executable, PROGRAMS / "sample.py", 300]
 MIXED = """
@@ -120,7 +122,7 @@ def test_streams_arguments_and_status_are_the_commands():
     script = 'cat; printf "[%s]" "$@"; exit 7'
     result = measure("sh", "-c", script, "sh", "-o", "--", "", input="in ", check=False)
     assert (result.stdout, result.returncode) == ("in [-o][--][]", 7)
-    assert "does not see level-1 routines" in result.stderr
+    assert "There is nothing to offload" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -160,17 +162,21 @@ def test_a_missing_command_leaves_an_earlier_trace_alone():
     assert Path("trace.parquet").read_text() == "earlier"
 
 
-def test_it_sees_a_process_with_far_too_many_threads():
-    script = """if True:
-        import os, threading, numpy as np
-        done = threading.Event()
-        for _ in range(4 * os.cpu_count() + 2):
-            threading.Thread(target=done.wait).start()
-        np.ones((300, 300)) @ np.ones((300, 300))
-        done.set()
-    """
-    run(binary("gpu-offload"), "measure", "-o", "trace.parquet", sys.executable, "-c", script)
-    assert "OMP_NUM_THREADS" in run(binary("gpu-offload"), "estimate", "trace.parquet").stdout
+def test_names_take_the_rank_and_ranks_with_one_name_lose_nothing():
+    mpirun = (require_tool("mpirun"), "--allow-run-as-root", "--oversubscribe", "-np", 3)
+    # Each rank begins once the one before has ended.
+    in_turn = "r=$OMPI_COMM_WORLD_RANK; while [ $r != 0 -a ! -e ended$((r - 1)) ]; do sleep .05; done"
+    in_turn += '; "$@"; touch ended$r'
+    program = binary("gpu-offload")
+    run(*mpirun, "sh", "-c", in_turn, "sh", program, "measure", *SAMPLE, env={"SLURM_JOB_ID": 7})
+    firsts = [pq.read_table(path).to_pylist()[0] for path in Path().glob("trace*.parquet")]
+    assert sorted(row["rank"] for row in firsts) == [0, 1, 2]
+    assert len({(row["job"], row["user"], row["process_group"]) for row in firsts}) == 1
+    assert (firsts[0]["job"], firsts[0]["user"]) == ("7", getpass.getuser())
+
+    run(*mpirun, program, "run", "--report", "%h.%r.100%%.%p.json", "true")
+    names = sorted(path.name.rsplit(".", 2)[0] for path in Path().glob("*.json"))
+    assert names == [f"{os.uname().nodename}.{rank}.100%" for rank in range(3)]
 
 
 def test_the_time_of_a_sylvester_equation_is_named():

@@ -61,8 +61,9 @@ def test_a_slow_cpu_library_is_named(seconds, slow):
 def test_too_many_threads_are_blamed_before_the_library():
     trace = write_trace([call(0, 40)], wall=40)
     job = {"pid": 100, "start_ns": EPOCH_S * 10**9, "wall_ns": 40 * 10**9, "cpu_ns": 80 * 10**9}
-    add_footer(trace, 40, processes=[job | {"cpus": 2, "threads": 32}])
-    threads, library = estimate(trace)["advice"]
+    activity = {"ran_ns": 80 * 10**9, "cpus": 2, "threads": 32}
+    add_footer(trace, 40, processes=[job | {"cpus": 2}], activity=activity)
+    threads, library, _ = estimate(trace)["advice"]
     assert "OMP_NUM_THREADS=2" in threads
     assert "which too many threads can explain" in library
 

@@ -148,8 +148,8 @@ def test_a_process_that_spans_the_agents_files_starts_the_gpu_once(tmp_path, nam
     assert result["predicted_wall_s"] == approx(8 + STARTUP_S + 2 * GPU_S)
 
 
-def test_equal_pids_on_two_hosts_are_two_processes_and_the_shared_gpu_is_noted():
+def test_equal_pids_on_two_hosts_are_two_processes_with_a_gpu_each():
     traces = [write_trace([call(2, 6)], 10, f"{host}.parquet", host=host) for host in "ab"]
     result = estimate(*traces)
-    assert result["predicted_wall_s"] == approx(4 + 2 * GPU_S)
+    assert result["predicted_wall_s"] == approx(4 + GPU_S)
     assert any("several hosts" in note for note in result["notes"])

@@ -67,7 +67,7 @@ def write_office() -> str:
     small = [call(second, 0.5, size=8, count=1000, **process(3, 0, 4)) for second in range(4)]
     write_file(busy(1, 0, 10), 100, script="big.py", job="71")
     write_file(small, 100, script="small.py", user="bo")
-    write_file(busy(1, 1, 5), 100, host="b", script="big.py", user="bo", job="71")
+    write_file(busy(1, 1, 5), 100, host="b", script="big.py", job="73")
     write_file(busy(2, 50, 3), 100, host="b", program="solver", script="", job="72")
     return "fleet"
 

@@ -30,11 +30,12 @@ def show(browser, tmp_path):  # noqa: F811
 def test_the_page_shows_the_ranking_to_scale(show):
     write_office()
     page = show()
-    assert page.inner_text("h1").startswith("3 of 4 processes would gain")
+    assert page.inner_text("h1").startswith("2 gpu GPUs would have saved")
+    assert page.locator("section").first.get_attribute("id") == "what-if"
     names = page.locator("#ranking tbody td:first-child").all_inner_texts()
     assert names == ["big.py", "solver", "small.py", "(all 3)"]
     widths = [bar.bounding_box()["width"] for bar in page.locator("#ranking rect").all()[:5]]
-    assert [30 * width / widths[0] for width in widths] == approx([30, 28.5, 6, 5.7, 2], abs=0.05)
+    assert [34 * width / widths[0] for width in widths] == approx([34, 5.5, 8, 2.3, 4], abs=0.05)
     assert "gpu-offload run solver ..." in page.inner_text("#commands")
     assert page.locator("#skipped, #slow").count() == 0
 

@@ -28,7 +28,7 @@ from fleet.helpers import (
 from support import ROOT, assert_problem, binary, require_tool, run
 
 
-def test_programs_are_ranked_by_what_they_would_save():
+def test_programs_are_ranked_by_what_a_gpu_hour_would_save():
     result = report(write_office())
     assert list(column(result, "calls").items()) == [
         ("big.py", 15),
@@ -50,10 +50,25 @@ def test_programs_are_ranked_by_what_they_would_save():
         "gpu_busy_s": approx(15 * 0.1),
         "peak_gpus": 2,
         "command": "gpu-offload run python3 big.py ...",
+        "jobs": 2,
+        "paying_jobs": 2,
+        "marginal_jobs": 0,
+        "calls_sampled": False,
+        "calls_min": 15,
+        "calls_max": 15,
+        "speedup": approx(34 / 5.5),
+        "speedup_low": approx(34 / (2 * 2 + 2 * 1.5 + 15 * 0.15)),
+        "speedup_high": approx(34 / (0.9 * (2 * 2 + 15 * 0.1 / 1.5))),
+        "core_hours_saved": approx(15 * 1.9 / 3600),
+        "core_hours_per_gpu_hour": approx(15 * 1.9 / 5.5),
+        "gpu_memory_bytes": 2 << 30,
+        "free_saving_s": 0,
+        "reason": None,
     }
     small = result["rows"][2]
     assert (small["calls_s"], small["offloadable_s"], small["saving_s"]) == (2, 0, 0)
     assert (small["peak_gpus"], small["command"]) == (0, None)
+    assert small["reason"] == "its calls are too small"
     assert (result["total"]["saving_s"], result["total"]["peak_gpus"]) == (approx(18 * 1.9), 2)
     assert (result["hosts"], result["files"], result["partial"]) == (2, 4, False)
     assert (result["start"], result["stop"]) == (when(0), when(100))
@@ -62,9 +77,9 @@ def test_programs_are_ranked_by_what_they_would_save():
 @pytest.mark.parametrize(
     ("by", "large_calls"),
     [
-        ("user", {"ada": 13, "bo": 5}),
+        ("user", {"ada": 18, "bo": 0}),
         ("host", {"a": 10, "b": 8}),
-        ("job", {"71": 15, "72": 3, "": 0}),
+        ("job", {"71": 10, "73": 5, "72": 3, "": 0}),
     ],
 )
 def test_other_rankings(by, large_calls):
@@ -207,14 +222,11 @@ def test_what_cannot_be_offloaded_is_told_and_not_credited():
 
 def test_the_table():
     text = fleet("report", write_office(), "--gpu", write_profile(), "--top", 1).stdout
-    headline, basis = text.splitlines()[:2]
-    assert (
-        headline
-        == "3 of 4 processes would gain from gpu, and save 34.2 s with up to 2 GPUs at once."
-    )
-    assert basis.startswith("4 files of 2 hosts")
+    assert text.startswith("2 gpu GPUs would have saved 34.2 s of core time in 100 s, held by jobs")
     words = " ".join(text.split())
-    assert "big.py 2 2 15 30.0 s 30.0 s 28.5 s 5.50 s 1.50 s 2 (all 3) 4 3 4,018" in words
+    assert "3 of 4 jobs would gain from gpu, and end 34.2 s sooner in all" in words
+    assert "4 files of 2 hosts" in words
+    assert "big.py 2 15 34.0 s 6.18x (3.7-7.6) 0.0079 5.2 27% 2 GiB - (all 3) 4 4,018" in words
     assert "gpu-offload run solver ..." in words
 
 

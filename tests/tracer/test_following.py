@@ -219,3 +219,17 @@ def test_duration_ends_the_trace_and_leaves_the_command_running(children):
     stdout, stderr = tracing.process.communicate("nothing\n")
     assert stdout == "done\n"
     assert "the command is still running" in stderr
+
+
+def test_large_calls_are_timed_while_another_thread_makes_tiny_ones():
+    command = ("sh", "-c", f"export LD_PRELOAD={toy_blas()}; {script('beside 30001 80')}")
+    _, trace = trace_command(*command, options=())
+    large = trace.where(m=30001, cut="none", weight=1)
+    assert 40 <= len(large) <= 80
+    assert min(row["duration_ns"] for row in large) > 29e6
+
+
+def test_brief_forks_are_soon_left_alone():
+    command = ("sh", "-c", f"export LD_PRELOAD={toy_blas()}; {script('forks 1 1 400')}")
+    _, trace = trace_command(*command, options=())
+    assert 1 <= len(trace.counts("pid")) < 60

@@ -355,7 +355,7 @@ pub struct Globals<W> {
     pub pause_timeout_ns: W,
     /// The growth of a process's code, in pages, from which loading a library is paused for.
     pub pause_pages: W,
-    /// 1 while forks end so soon that none is to wait.
+    /// 1 while forks end so soon that they are [`Followed::YOUNG`].
     pub forks_are_brief: W,
     /// 1 if new processes are [`Followed::UNWATCHED`], and no loader is probed.
     pub samples_first: W,
@@ -400,6 +400,8 @@ impl Followed {
     pub const UNWATCHED: u64 = 1;
     /// The recorder has turned it down, until it calls `exec`.
     pub const IGNORED: u64 = 2;
+    /// It is a fork, and unwatched once it has had as many more CPU samples as its `code_pages` say.
+    pub const YOUNG: u64 = 3;
 
     /// A process that the recorder has not looked at yet.
     pub const NEW: Self = Self::new(Self::WATCHED, 0);

@@ -52,6 +52,12 @@ static void mix(void) {
     printf("large %f\n", large);
 }
 
+static void *tiny_calls(void *unused) {
+    for (routine dgemm = find("dgemm_"); !finish;)
+        dgemm("N", "N", &one, &one, &one);
+    return unused;
+}
+
 static void on_signal(int number) { finish = number; }
 
 /* Kills the process at any system call beyond the classic ones, as an old allow-list does. */
@@ -97,6 +103,17 @@ static void obey(const char *line) {
     if (IS("untouched")) find("dgemm_")(map(path, PROT_READ), "N", &one, &one, &one);
     if (IS("seccomp")) filter();
     if (IS("thread") && !pthread_create(&thread, NULL, gemms, NULL)) pthread_join(thread, NULL);
+    if (IS("beside") && !pthread_create(&thread, NULL, tiny_calls, NULL)) {
+        gemms(NULL);
+        finish = 1;
+        pthread_join(thread, NULL);
+    }
+    if (IS("forks"))
+        for (int i = 0; i < rounds; i++) {
+            if (fork() == 0) _exit(gemms(NULL) != NULL);
+            while (i % 20 == 19 && wait(NULL) > 0) {
+            }
+        }
     if (IS("syevd")) {
         finish = 0;
         puts("entering");

@@ -1,8 +1,8 @@
 //! Entries, exits and CPU samples.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::debug;
 use gpu_offload_ebpf::{
     Control, Event, Frame, Globals, Key, MAX_FILES, MAX_FRAMES, NO_SLOT, Site, Tally, Thread,
@@ -31,7 +31,7 @@ pub fn current_thread() -> Option<&'static mut Thread> {
 }
 
 #[inline(always)]
-pub fn hit(ctx: &ProbeContext, site: Site) {
+pub fn hit(ctx: &impl EbpfContext, site: Site, is_breakpoint: bool) {
     let now = now();
     let (Some(globals), Some(control)) = (globals(), control(site.slot.into())) else {
         return;
@@ -44,19 +44,23 @@ pub fn hit(ctx: &ProbeContext, site: Site) {
     };
 
     let generation = u64::from(site.generation);
-    let counts = if site.hot == 0 {
+    let counts = if is_breakpoint {
+        true
+    } else if site.hot == 0 {
         control.generations[file_of(site.function) % MAX_FILES].get() == generation
             && RESTING.get_ptr(site.resting_key()).is_none()
     } else {
         control.window.get() == generation
     };
     // Probes that no longer count are on their way out, at the expense of the hot ones.
-    charge(
-        control,
-        site,
-        usize::from(site.hot != 0 || !counts),
-        cost_ns,
-    );
+    if !is_breakpoint {
+        charge(
+            control,
+            site,
+            usize::from(site.hot != 0 || !counts),
+            cost_ns,
+        );
+    }
     if !counts {
         // After an `exec` this may be a probe of the former program, which had another slot.
         if let Some(thread) = current_thread().filter(|thread| thread.slot == u32::from(site.slot))
@@ -69,17 +73,23 @@ pub fn hit(ctx: &ProbeContext, site: Site) {
         return globals.table_full.add(is_entry.into());
     };
     advance_clock(thread, control, now, cost_ns);
-    if site.hot == 0 {
+    let sp = Registers::of(ctx).sp();
+    if site.hot == 0 && !is_breakpoint {
         let hits = control.hits.get();
         control.hits.set(hits + 1);
         control.recent[hits as usize % control.recent.len()].set(site.function.into());
-    } else {
+    } else if site.hot != 0 {
+        // A breakpoint has just opened this very call.
+        let is_it =
+            |it: &mut Frame| it.key.hot == 0 && it.key.function == site.function && it.sp == sp;
+        if is_entry && top(thread).is_some_and(is_it) {
+            return;
+        }
         // SAFETY: the helper has no preconditions.
         control
             .cpu
             .set(unsafe { bpf_get_smp_processor_id() }.into());
     }
-    let sp = Registers::of(ctx).sp();
     if is_entry && thread.failing != 0 {
         unwind(thread, u64::MAX, NO_FUNCTION);
     }
@@ -170,7 +180,7 @@ fn advance_clock(thread: &mut Thread, control: &Control<Word>, now: u64, cost_ns
 
 #[inline(always)]
 fn enter(
-    ctx: &ProbeContext,
+    ctx: &impl EbpfContext,
     thread: &mut Thread,
     control: &Control<Word>,
     globals: &Globals<Word>,

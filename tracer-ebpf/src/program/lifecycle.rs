@@ -18,6 +18,9 @@ use crate::maps::{FOLLOWED, NOTICES, PLAIN, THREADS, WAITS, globals};
 use crate::scope;
 use crate::task::{Task, now, root_tid};
 
+/// A tenth of a second of the tracer's.
+const YOUNG_SAMPLES: u64 = 10;
+
 /// 0 on kernels without `bpf_loop`, whose verifier then passes over the call.
 #[unsafe(no_mangle)]
 static CAN_WAIT: Global<u8> = Global::new(0);
@@ -63,16 +66,13 @@ pub fn forked(child: Task) {
         follow(pid, before.state, before.code_pages);
     } else if samples_first() {
         follow(pid, Followed::UNWATCHED, 0);
+    } else if has_blas && globals().is_some_and(|it| it.forks_are_brief.get() != 0) {
+        follow(pid, Followed::YOUNG, YOUNG_SAMPLES);
     } else if !has_blas && PLAIN.get_ptr(notice.program).is_some() {
         follow(pid, Followed::UNWATCHED, notice.code_pages);
     } else if follow(pid, Followed::WATCHED, notice.code_pages) {
         // Among all of a machine's processes are debuggers, which seize their new children.
-        let may_wait = globals().is_some_and(|it| it.forks_are_brief.get() == 0);
-        let waiting = if may_wait && (has_blas || !strict) {
-            pid
-        } else {
-            0
-        };
+        let waiting = if has_blas || !strict { pid } else { 0 };
         notify(Notice {
             parent,
             waiting,
@@ -118,6 +118,22 @@ pub fn executed(old_tid: u32) {
 pub fn sampled(task: Task) -> u64 {
     let pid = task.leader().id();
     let grown = match entry(pid) {
+        Some(&Followed {
+            state: Followed::YOUNG,
+            code_pages: left,
+            ..
+        }) => {
+            follow(
+                pid,
+                if left > 1 {
+                    Followed::YOUNG
+                } else {
+                    Followed::UNWATCHED
+                },
+                left.saturating_sub(1),
+            );
+            false
+        }
         Some(process) if process.state != Followed::UNWATCHED => {
             let slot = process.slot;
             if samples_first()

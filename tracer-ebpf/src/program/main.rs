@@ -38,9 +38,19 @@ fn probe(ctx: ProbeContext) -> u32 {
         Site::HANDLER | Site::HANDLER_EXIT => {
             calls::handle_error(Registers::of(&ctx), site.role == Site::HANDLER)
         }
-        _ => calls::hit(&ctx, site),
+        _ => calls::hit(&ctx, site, false),
     }
     0
+}
+
+/// A hardware breakpoint, which stands in for a resting probe in one thread.
+#[perf_event]
+fn breakpoint(ctx: PerfEventContext) -> u32 {
+    // SAFETY: the argument is this program's context.
+    let site = Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
+    calls::hit(&ctx, site, true);
+    // So the hit counts toward the number after which the kernel switches the breakpoint off.
+    1
 }
 
 #[perf_event]

@@ -136,7 +136,13 @@ fn outside_calls(workload: &Workload, spent: &Spent, outside_s: f64) -> Vec<Part
              wall_ns,
          }| {
             let (kind, name) = match kind {
-                WorkKind::Blas => ("other_blas", format!("other BLAS and LAPACK: {name}")),
+                WorkKind::Sampled => (
+                    "cpu",
+                    "frequent calls that the tracer has undercounted".into(),
+                ),
+                WorkKind::Blas | WorkKind::Vector => {
+                    ("other_blas", format!("other BLAS and LAPACK: {name}"))
+                }
                 WorkKind::Fft => ("own", format!("FFT in {name}")),
                 WorkKind::Mpi => ("own", format!("MPI in {name}")),
                 WorkKind::Own => ("own", format!("own work in {name}")),

@@ -121,7 +121,7 @@ pub(crate) fn judge(
             && wall_s > LEAST_SPEEDUP * (wall_s - estimate.spent.unreachable_s))
     {
         let part = share(estimate.spent.unreachable_s);
-        let why = format!("{part} of the time is in calls that cannot be reached");
+        let why = format!("{part} of the time is in calls that a preloaded library cannot take");
         return (
             Case::Unreachable,
             format!("Offloading does not pay: {why}."),

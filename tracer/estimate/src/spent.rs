@@ -85,11 +85,6 @@ impl Spent {
 
 /// The most time in BLAS code outside the rows that can be of calls which the trace has missed.
 fn doubtful_blas_s(workload: &Workload) -> f64 {
-    const LEVEL_1: [&str; 8] = [
-        "amax", "asum", "axpy", "copy", "dot", "nrm2", "scal", "swap",
-    ];
-    let is_level_1 =
-        |name: &str| LEVEL_1.iter().any(|it| name.contains(it)) && !name.contains("gemm");
     let each = workload.traces.iter().map(|trace| {
         let summary = &trace.summary;
         let has_all = summary.source == Source::Command
@@ -98,7 +93,7 @@ fn doubtful_blas_s(workload: &Workload) -> f64 {
         let doubtful = summary
             .work
             .iter()
-            .filter(|it| it.kind == WorkKind::Blas && !has_all && !is_level_1(&it.name));
+            .filter(|it| it.kind == WorkKind::Blas && !has_all);
         match summary.work.is_empty() {
             true => f64::INFINITY,
             false => doubtful.map(|it| it.wall_ns as f64 * 1e-9).sum(),

@@ -159,27 +159,3 @@ proptest! {
         prop_assert!((predicted_s - expected_s).abs() < 1e-4, "{predicted_s} != {expected_s}");
     }
 }
-
-#[test]
-fn too_many_threads_for_the_cgroup_are_pointed_out() {
-    let advice = |threads| {
-        let process = Process {
-            threads,
-            cpus: 1.5,
-            wall_ns: SECOND,
-            ..Process::default()
-        };
-        estimate(&workload(
-            vec![process],
-            SECOND,
-            &[Call::new(gemm(300), 0, SECOND)],
-        ))
-        .advice
-    };
-    assert!(
-        advice(64)
-            .iter()
-            .any(|line| line.contains("64 threads") && line.contains("OMP_NUM_THREADS=2"))
-    );
-    assert!(!advice(4).iter().any(|line| line.contains("threads")));
-}

@@ -12,8 +12,8 @@ use crate::store::{Fetched, Local};
 
 /// A file with more rows is read twice, first to find that it is whole, so that they need not be held.
 const MOST_HELD_ROWS: u64 = 200_000;
-/// The agent writes far fewer.
-const MOST_ROWS: u64 = 100_000_000;
+/// Estimating so many takes a gigabyte, and the agent writes far fewer.
+const MOST_ROWS: u64 = 32_000_000;
 
 pub struct Trace {
     pub summary: Summary,

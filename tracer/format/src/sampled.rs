@@ -57,6 +57,10 @@ pub struct Work {
 pub enum WorkKind {
     /// BLAS and LAPACK code.
     Blas,
+    /// The routines of level 1, which are never traced.
+    Vector,
+    /// BLAS code on a thread whose calls were sampled, beyond what its rows stand for.
+    Sampled,
     /// Fourier transforms.
     Fft,
     /// An MPI library, which also polls while it waits.

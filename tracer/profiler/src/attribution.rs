@@ -55,27 +55,33 @@ impl Profile {
                 });
         }
         // A library's threads work for a call of the program's, and then spin for a while.
-        let is_programs = |place: Place| matches!(place, Place::File(file, _) if labels[&place].0 != WorkKind::Blas && !names::is_runtime(self.files.path(file)));
+        let is_programs = |place: Place| matches!(place, Place::File(file, _) if !is_blas(labels[&place].0) && !names::is_runtime(self.files.path(file)));
         let counts = |thread: &&Thread| {
             thread.is_programs || thread.places.samples.iter().any(|it| is_programs(it.what))
         };
-        let samples = Vec::from_iter(
-            self.threads
-                .values()
-                .filter(counts)
-                .flat_map(|it| &it.places.samples),
-        );
+        let samples = Vec::from_iter(self.threads.values().filter(counts).flat_map(|it| {
+            it.places
+                .samples
+                .iter()
+                .map(|sample| (sample, it.has_sampled_calls))
+        }));
 
         let slice_ns = 8 * PERIOD_NS * self.stride();
         let mut ran_ns = HashMap::<u64, u64>::new();
-        for sample in &samples {
+        for (sample, _) in &samples {
             *ran_ns.entry(sample.time_ns / slice_ns).or_default() += sample.weight_ns;
         }
         // The wall time, and the time over all threads.
         let mut sums = BTreeMap::<_, [f64; 2]>::new();
-        for sample in samples.iter().filter(|it| it.call.is_none()) {
+        for &(sample, has_sampled_calls) in samples.iter().filter(|it| it.0.call.is_none()) {
             let threads = (ran_ns[&(sample.time_ns / slice_ns)] as f64 / slice_ns as f64).max(1.0);
-            let sum = sums.entry(&labels[&sample.what]).or_default();
+            let (kind, name) = &labels[&sample.what];
+            let kind = if has_sampled_calls && *kind == WorkKind::Blas {
+                WorkKind::Sampled
+            } else {
+                *kind
+            };
+            let sum = sums.entry((kind, name)).or_default();
             *sum = [
                 sum[0] + sample.weight_ns as f64 / threads,
                 sum[1] + sample.weight_ns as f64,
@@ -85,7 +91,7 @@ impl Profile {
         let mut unplaced_ns: f64 = self.unplaced.values().sum();
         for is_called in [true, false] {
             let blas = sums.iter_mut().filter(|((kind, name), _)| {
-                *kind == WorkKind::Blas && self.unplaced.contains_key(name) == is_called
+                is_blas(*kind) && self.unplaced.contains_key(*name) == is_called
             });
             let blas = Vec::from_iter(blas.map(|(_, sum)| sum));
             let sampled_ns: f64 = blas.iter().map(|it| it[1]).sum();
@@ -95,7 +101,7 @@ impl Profile {
             unplaced_ns -= taken_ns;
         }
         let work = sums.into_iter().map(|((kind, name), [wall_ns, _])| Work {
-            kind: *kind,
+            kind,
             name: name.clone(),
             wall_ns: wall_ns as u64,
         });
@@ -157,6 +163,10 @@ impl Profile {
         });
         longest(sites.collect(), |it| it.duration_ns)
     }
+}
+
+fn is_blas(kind: WorkKind) -> bool {
+    matches!(kind, WorkKind::Blas | WorkKind::Vector | WorkKind::Sampled)
 }
 
 /// The distinct offsets of each file.

@@ -16,6 +16,9 @@ const MPI: [&str; 11] = [
     "libpsm",
     "libgtl",
 ];
+const LEVEL_1: [&str; 8] = [
+    "amax", "asum", "axpy", "copy", "dot", "nrm2", "scal", "swap",
+];
 /// What the threads of a BLAS library run, beside that library.
 const RUNTIMES: [&str; 7] = [
     "libc.so",
@@ -43,9 +46,15 @@ pub fn classify(path: &str, function: Option<&str>) -> (WorkKind, String) {
     } else if MPI.iter().any(|it| name.starts_with(it)) {
         (WorkKind::Mpi, library(path))
     } else if has_blas && !is_vector_math {
+        let name = function.map_or_else(|| library(path), routine);
+        let is_vector = LEVEL_1.iter().any(|it| name.contains(it)) && !name.contains("gemm");
         (
-            WorkKind::Blas,
-            function.map_or_else(|| library(path), routine),
+            if is_vector {
+                WorkKind::Vector
+            } else {
+                WorkKind::Blas
+            },
+            name,
         )
     } else {
         (WorkKind::Own, library(path))
@@ -97,7 +106,7 @@ mod tests {
             (
                 "numpy.libs/libscipy_openblas64_-56d6093b.so",
                 Some("ddot_k_HASWELL"),
-                WorkKind::Blas,
+                WorkKind::Vector,
                 "ddot",
             ),
             (
@@ -109,7 +118,7 @@ mod tests {
             (
                 "torch/lib/libtorch_cpu.so",
                 Some("mkl_blas_avx512_xdaxpy"),
-                WorkKind::Blas,
+                WorkKind::Vector,
                 "daxpy",
             ),
             (

@@ -38,6 +38,8 @@ pub struct Profile {
 pub(crate) struct Thread {
     /// Whether it is known to be the program's, and not one that a library keeps for its calls.
     pub is_programs: bool,
+    /// Whether it has rows that stand for calls which were not seen.
+    pub has_sampled_calls: bool,
     pub places: Series<Place>,
     pub lines: Series<u32>,
 }
@@ -85,6 +87,7 @@ impl Profile {
         let mut unplaced_ns = row.weighted_ns();
         if let Some(thread) = self.threads.get_mut(&row.tid) {
             thread.is_programs = true;
+            thread.has_sampled_calls |= row.weight != 1.0;
             if row.count == 1 {
                 let start_ns = row.start_ns.cast_unsigned();
                 let end_ns = start_ns.saturating_add(row.duration_ns);

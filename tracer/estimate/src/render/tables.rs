@@ -173,7 +173,9 @@ pub(super) fn breakdown(estimate: &Estimate) -> Table {
 }
 
 /// The levels, with neighbours that give the same answer together, and a name for each group.
-fn level_groups(estimate: &Estimate) -> impl Iterator<Item = (String, &[LevelEstimate])> {
+pub(super) fn level_groups(
+    estimate: &Estimate,
+) -> impl Iterator<Item = (String, &[LevelEstimate])> {
     let shown = move |it: &LevelEstimate| {
         (
             seconds(estimate.at_work(it.predicted_wall_s)),

@@ -58,7 +58,7 @@ pub async fn run(options: &Options) -> Result<(), Problem> {
     );
     if prices > 0 && prices != kinds {
         let cause = format!(
-            "there are {} and {}",
+            "the options give {} but {}",
             counted(kinds as u64, "kind of GPU", "kinds of GPU"),
             counted(prices as u64, "price", "prices")
         );

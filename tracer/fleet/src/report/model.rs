@@ -261,7 +261,7 @@ fn notes(tally: &Tally, all: &Sums, span_s: f64) -> Vec<String> {
     let notes = [
         notable(all.unreachable_s).map(|time_s| {
             format!(
-                "{} is in calls that cannot be reached, as in a set-uid program. None of it is counted as saved.",
+                "{} is in calls that a preloaded library cannot take, as in a set-uid program. None of it is counted as saved.",
                 seconds(time_s)
             )
         }),

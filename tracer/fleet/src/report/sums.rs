@@ -19,8 +19,12 @@ impl Sum {
 
 impl AddAssign<f64> for Sum {
     fn add_assign(&mut self, more: f64) {
-        self.0 = self.0.saturating_add((more * UNIT).round() as i128);
+        self.0 = self.0.saturating_add(in_units(more));
     }
+}
+
+fn in_units(number: f64) -> i128 {
+    (number * UNIT).round() as i128
 }
 
 /// A program and its script, which may be empty.

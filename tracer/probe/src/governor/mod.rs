@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use gpu_offload_ebpf::Control;
+use gpu_offload_ebpf::{Control, Site};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use self::budget::Ewma;
@@ -168,6 +168,15 @@ impl Governor {
         let mut sampling = false;
         self.with_pace(slot, |pace| sampling = pace.has_windows());
         sampling
+    }
+
+    /// For each hot function of a process, its file's number and where it begins and returns in that.
+    pub fn hot_sites(&self, slot: u16) -> Vec<(usize, Vec<(u64, Site)>)> {
+        self.visit()
+            .state
+            .processes
+            .get(&slot)
+            .map_or_else(Vec::new, |it| it.0.hot_sites())
     }
 
     /// Asks for one whole hot call of at least this volume.

@@ -285,6 +285,39 @@ impl Probes {
         }
     }
 
+    /// The hot functions that return in their own files: the file's number, and the offsets of entry and exits.
+    pub fn hot_sites(&self) -> Vec<(usize, Vec<(u64, Site)>)> {
+        let files = self.files.iter().enumerate().filter(|it| it.1.loaded);
+        let hot = files.flat_map(|(number, file)| {
+            let functions = file.image.functions.iter().zip(&file.states);
+            functions
+                .filter(|(it, state)| **state == State::Hot && it.ends.imports.is_empty())
+                .map(move |it| (number, it.0))
+        });
+        let sites = |(number, it): (usize, &Function)| {
+            let site = |role| Site {
+                slot: self.slot,
+                function: function_id(number, it),
+                role,
+                ..Site::default()
+            };
+            let exits = it
+                .ends
+                .exits
+                .iter()
+                .chain(&it.ends.shared_exits)
+                .map(|&it| (it, site(Site::SHARED_EXIT)));
+            (
+                number,
+                [(it.ends.entry, site(Site::ENTRY))]
+                    .into_iter()
+                    .chain(exits)
+                    .collect(),
+            )
+        };
+        hot.map(sites).collect()
+    }
+
     fn resting_key(&self, function: u16) -> u32 {
         Site {
             slot: self.slot,

@@ -37,6 +37,10 @@ pub enum Method {
 pub struct Link(Vec<(Site, OwnedFd)>);
 
 impl Link {
+    pub(super) fn of(site: Site, link: OwnedFd) -> Self {
+        Self(vec![(site, link)])
+    }
+
     /// Takes out the probes for which `wanted` holds. Each must have a descriptor of its own.
     pub fn split_off(&mut self, wanted: impl Fn(Site) -> bool) -> Self {
         Self(self.0.extract_if(.., |(site, _)| wanted(*site)).collect())

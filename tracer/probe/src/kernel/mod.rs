@@ -1,5 +1,6 @@
 //! Loading the kernel program.
 
+pub mod breakpoints;
 mod btf;
 pub mod cost;
 pub mod layout;
@@ -23,10 +24,11 @@ use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader};
 use gpu_offload_common::Problem;
 use gpu_offload_ebpf::{
-    Control, Followed, Globals, Key, MAX_LAYOUTS, MAX_SLOTS, Offsets, Tally, Thread,
+    Control, Followed, Globals, Key, MAX_LAYOUTS, MAX_SLOTS, Offsets, Site, Tally, Thread,
 };
 use gpu_offload_procfs::{capability, process};
 
+use self::breakpoints::Breakpoints;
 use self::btf::Btf;
 use self::layout::Convention;
 use self::links::{Linker, Method};
@@ -184,6 +186,20 @@ impl Kernel {
             Ok(())
         };
         attach().map_err(|error| problem("cannot sample the CPUs", &*error))
+    }
+
+    /// Sets breakpoints at addresses in one thread. Their program is loaded when it is first needed.
+    pub fn set_breakpoints(
+        &mut self,
+        tid: u32,
+        sites: &[(u64, Site)],
+        quota: u64,
+    ) -> Result<Breakpoints, Failure> {
+        let handler: &mut PerfEvent = program(&mut self.ebpf, "breakpoint")?.try_into()?;
+        if handler.fd().is_err() {
+            handler.load()?;
+        }
+        Ok(Breakpoints::set(handler.fd()?.as_fd(), tid, sites, quota)?)
     }
 
     /// Hands over one of the maps that other threads use.

@@ -143,8 +143,44 @@ pub fn perf_link(
     let mut event = [0; 9];
     event[0] = pair(source, size_of_val(&event));
     (event[7], event[8]) = (address(path.as_ptr()), offset);
+    // SAFETY: the kernel reads the path.
+    unsafe { link_event(program, &event, pid, cookie) }.map(|[_, link]| link)
+}
+
+/// A hardware breakpoint at an instruction of one thread, which is off at first. Gives its event and its link.
+pub fn breakpoint_link(
+    program: BorrowedFd,
+    tid: u32,
+    (address, cookie): (u64, u64),
+) -> io::Result<[OwnedFd; 2]> {
+    const BREAKPOINT: u32 = 5;
+    const EXECUTE: u32 = 4;
+    /// `disabled`, `exclude_kernel`, `exclude_hv` and `remove_on_exec`.
+    const FLAGS: u64 = 1 | 1 << 5 | 1 << 6 | 1 << 36;
+    let mut event = [0, 0, 1, 0, 0, FLAGS, pair(0, EXECUTE), address, 8];
+    event[0] = pair(BREAKPOINT, size_of_val(&event));
+    // SAFETY: the kernel reads nothing that it points to.
+    unsafe { link_event(program, &event, tid, cookie) }
+}
+
+/// Switches an event on for so many more hits.
+pub fn allow_hits(event: BorrowedFd, hits: u64) {
+    const REFRESH: libc::c_ulong = 0x2402;
+    // SAFETY: the argument is a plain number. It fails only if the thread has ended.
+    unsafe { libc::ioctl(event.as_raw_fd(), REFRESH, hits) };
+}
+
+/// # Safety
+///
+/// The addresses in `event` must be valid for what its type does with them.
+unsafe fn link_event(
+    program: BorrowedFd,
+    event: &[u64; 9],
+    pid: u32,
+    cookie: u64,
+) -> io::Result<[OwnedFd; 2]> {
     let flags = libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC);
-    // SAFETY: the kernel reads `event`, for the length that it gives, and the path.
+    // SAFETY: the kernel reads `event`, for the length that it gives, and the caller vouches for the rest.
     let event = unsafe {
         adopt(libc::syscall(
             libc::SYS_perf_event_open,
@@ -161,7 +197,7 @@ pub fn perf_link(
         cookie,
     ];
     // SAFETY: `attr` holds no address. The link keeps the event alive.
-    unsafe { adopt(bpf(BPF_LINK_CREATE, &mut attr)) }
+    Ok([event, unsafe { adopt(bpf(BPF_LINK_CREATE, &mut attr)) }?])
 }
 
 /// Enters the calling process in the map of followed processes. Allocates nothing, so it can be

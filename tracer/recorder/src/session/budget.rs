@@ -1,7 +1,5 @@
 //! What bounds the cost of processes that come and go, beside the limit on each one's probes.
 
-use std::collections::VecDeque;
-
 use gpu_offload_probe::clock::{MILLISECOND, SECOND};
 use gpu_offload_probe::governor::budget::Allowance;
 
@@ -13,8 +11,8 @@ const SAVED_S: f64 = 300.0;
 
 /// A fork that ends sooner has not repaid its probes.
 pub const BRIEF_NS: u64 = 100 * MILLISECOND;
-/// With so many of those in a second, forks are probed only once they have lived longer.
-const MANY_BRIEF: usize = 3;
+/// After two of those in a second, forks go unwatched for a while, which doubles each time up to this.
+const LONGEST_REST_NS: u64 = 64 * SECOND;
 
 /// The agent's allowances of its own CPU time. To set or remove a probe, the kernel visits every process that
 /// has the library, so on a crowded host there is not enough for all.
@@ -39,19 +37,29 @@ impl Budget {
     }
 }
 
-/// When the last few forks ended that did so soon.
+/// Whether the forks of processes with BLAS end too soon to be worth watching.
 #[derive(Default)]
-pub struct BriefForks(VecDeque<u64>);
+pub struct BriefForks {
+    last_ns: u64,
+    rest_ns: u64,
+    until_ns: u64,
+}
 
 impl BriefForks {
     pub fn add(&mut self, ended_ns: u64) {
-        self.0.truncate(MANY_BRIEF - 1);
-        self.0.push_front(ended_ns);
+        let before_ns = std::mem::replace(&mut self.last_ns, ended_ns);
+        if ended_ns.abs_diff(before_ns) < SECOND && !self.are_many(ended_ns) {
+            let goes_on = ended_ns.saturating_sub(self.until_ns) < SECOND;
+            self.rest_ns = if goes_on {
+                LONGEST_REST_NS.min(2 * self.rest_ns)
+            } else {
+                SECOND
+            };
+            self.until_ns = ended_ns + self.rest_ns;
+        }
     }
 
     pub fn are_many(&self, now: u64) -> bool {
-        self.0
-            .get(MANY_BRIEF - 1)
-            .is_some_and(|&at| now.saturating_sub(at) < SECOND)
+        now < self.until_ns
     }
 }

@@ -14,6 +14,7 @@ use gpu_offload_profiler::{Profiler, SeenCall};
 
 use super::imputation::ShapeImputation;
 use super::samples::Unattributed;
+use super::slow_threads::SlowThreads;
 use super::space::{Origin, Space};
 
 /// A thread that was running before its probes were, and so may have been in a call.
@@ -37,6 +38,7 @@ pub struct Account {
     pub early: HashMap<u32, Early>,
     pub imputation: ShapeImputation,
     pub unattributed: Unattributed,
+    pub(super) slow_threads: SlowThreads,
     /// The time of its rows of depth 0.
     pub outer_ns: u64,
     /// What its probes had cost at the last tick.
@@ -154,6 +156,7 @@ impl Ledger {
         });
         if let Some(mapped) = blas.map(|(mapped, _)| std::rc::Rc::clone(mapped)) {
             if !in_call {
+                account.slow_threads.sampled(key.tid);
                 account.unattributed.sample(key.tid, self.sample_ns);
             }
             let library = self.library(&mapped.path);

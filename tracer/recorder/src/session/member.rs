@@ -27,6 +27,8 @@ pub enum Arrival {
 pub struct Member {
     pub pid: u32,
     pub arrival: Arrival,
+    /// Whether it is a fork of a process with a BLAS library.
+    pub inherits_blas: bool,
     pub since_ns: u64,
     /// Its place in the summary, once it is worth one.
     pub listed: Option<u32>,
@@ -62,6 +64,7 @@ impl Member {
         Self {
             pid,
             arrival,
+            inherits_blas: false,
             since_ns,
             listed: None,
             slot: None,

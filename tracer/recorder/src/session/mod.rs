@@ -13,6 +13,7 @@ mod rotation;
 mod samples;
 mod scan;
 mod signals;
+mod slow_threads;
 mod space;
 mod tails;
 pub mod tracees;
@@ -218,7 +219,7 @@ pub fn prepare(
         kernel.take("WAITS", Table::new)?,
         sender,
         Arc::clone(&heartbeat),
-        options.limit().is_some(),
+        options.limit().is_some() || options.all,
     )
     .map_err(lacking_resources)?;
     let events = kernel.take_ring("EVENTS")?;

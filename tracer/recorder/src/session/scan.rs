@@ -130,8 +130,10 @@ impl Tracees {
                 .values()
                 .filter(|mapped| mapped.kind != Kind::Blas)
         };
-        // A process that imports none looks them up by name.
-        let by_import = self.tuning.imports_first
+        // A fork may well be brief. A process that imports no routine looks them up by name.
+        let is_frugal =
+            self.tuning.imports_first || (member.inherits_blas && self.brief_forks.is_some());
+        let by_import = is_frugal
             && own().any(|mapped| !mapped.image.imports.is_empty())
             && !own().any(|mapped| mapped.image.imports_lapacke);
         let imports = member

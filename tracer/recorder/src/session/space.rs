@@ -64,6 +64,15 @@ impl Space {
         }
     }
 
+    /// Where an offset of the probed file with this number lies.
+    pub fn address_of(&self, file: usize, offset: u64) -> Option<u64> {
+        let probed = &self.attachments.get(file)?.mapped;
+        let mut regions = self.regions.iter().filter(|it| Rc::ptr_eq(&it.1, probed));
+        regions.find_map(|(it, _)| {
+            Some(it.range.start + offset.checked_sub(it.offset)?).filter(|at| it.range.contains(at))
+        })
+    }
+
     pub fn number_of(&self, mapped: &Rc<Mapped>) -> Option<usize> {
         self.attachments
             .iter()

@@ -53,7 +53,8 @@ pub struct Tracees {
     /// Only where processes are found by samples.
     pub(super) budget: Option<Budget>,
     /// Only under a limit.
-    brief_forks: Option<BriefForks>,
+    pub(super) brief_forks: Option<BriefForks>,
+    last_forks: [u32; 2],
     free_slots: VecDeque<u16>,
     /// The processes on which the kernel program and `members` disagree, and since when.
     differing: HashMap<u32, u64>,
@@ -92,6 +93,7 @@ impl Tracees {
             users: Users::default(),
             programs,
             budget: None,
+            last_forks: [0; 2],
             brief_forks: options.limit().map(|_| BriefForks::default()),
             free_slots: (0..OWN_SLOT).collect(),
             differing: HashMap::new(),
@@ -171,14 +173,23 @@ impl Tracees {
         match notice.kind {
             Notice::FORK => {
                 // A parent that was not paused can fork before it has been turned down.
-                let inherits = self.members.contains_key(&notice.parent);
-                self.arrive(pid, Arrival::Forked, time_ns, inherits);
+                let has_blas = self.members.get(&notice.parent).map(|it| it.slot.is_some());
+                self.arrive(pid, Arrival::Forked, time_ns, has_blas.is_some());
+                self.members
+                    .entry(pid)
+                    .and_modify(|it| it.inherits_blas = has_blas == Some(true));
+                // Notices of ends come only after those of a whole burst of forks. The last fork may not have run yet.
+                let [earlier, last] = self.last_forks;
+                self.last_forks = [last, pid];
+                if self.kernel.globals.forks_are_brief.get() == 0 && !process::is_alive(earlier) {
+                    self.note_end(earlier, clock::now());
+                }
             }
             Notice::EXEC => self.arrive(pid, Arrival::Executed, time_ns, false),
             Notice::GROWN => return self.look_at(notice),
             Notice::EXIT => {
                 self.roots.remove(&pid);
-                self.note_end_of_fork(pid, time_ns);
+                self.note_end(pid, time_ns);
                 return self.depart(pid, time_ns, Some(notice.cpu_ns), true);
             }
             _ => {}
@@ -190,10 +201,8 @@ impl Tracees {
                 member.program = Some(notice.program);
             }
         }
-        let inherits_blas = self
-            .members
-            .get(&notice.parent)
-            .is_some_and(|parent| parent.slot.is_some());
+        let inherits_blas = self.members.get(&pid).is_some_and(|it| it.inherits_blas);
+        // Those that were announced before their kind turned out brief are looked at at the next tick.
         if notice.kind == Notice::FORK && self.kernel.globals.forks_are_brief.get() != 0 {
             return;
         }
@@ -210,11 +219,10 @@ impl Tracees {
         }
     }
 
-    /// A fork's own life begins once it has been probed.
-    fn note_end_of_fork(&mut self, pid: u32, ended_ns: u64) {
+    /// Takes note of a process that has ended. A fork's own life begins once it has been probed.
+    fn note_end(&mut self, pid: u32, ended_ns: u64) {
         let is_brief = |it: &Member| {
-            it.arrival == Arrival::Forked
-                && ended_ns.saturating_sub(it.since_ns.max(it.seen_ns)) < BRIEF_NS
+            it.inherits_blas && ended_ns.saturating_sub(it.since_ns.max(it.seen_ns)) < BRIEF_NS
         };
         if let Some(brief) = self
             .brief_forks
@@ -269,6 +277,7 @@ impl Tracees {
         if let Some(slot) = member.slot {
             self.governor.detach(slot);
             if let Some(account) = self.ledger.accounts.get_mut(&slot) {
+                account.slow_threads.clear(&self.kernel.linker);
                 account.space.close_files();
             }
             self.lingering.push_back((slot, clock::now() + LINGER_NS));
@@ -331,15 +340,10 @@ impl Tracees {
     pub fn tick(&mut self, now: u64) {
         let are_brief = self.brief_forks.as_ref().is_some_and(|it| it.are_many(now));
         self.kernel.globals.forks_are_brief.set(are_brief.into());
-        let is_due = |it: &Member| {
-            it.arrival != Arrival::Forked
-                || !are_brief
-                || now.saturating_sub(it.since_ns) > BRIEF_NS
-        };
         let unseen = self
             .members
             .values()
-            .filter(|member| member.scanned_ns == 0 && is_due(member));
+            .filter(|member| member.scanned_ns == 0);
         for pid in unseen.map(|member| member.pid).collect::<Vec<_>>() {
             self.scan(pid, LATE);
         }
@@ -351,6 +355,15 @@ impl Tracees {
                 account.unattributed.saw_activity(now);
             }
             account.unattributed.tick(account.pid, now);
+            if account.slow_threads.has_any() {
+                let hot = self.governor.hot_sites(slot);
+                account.slow_threads.update(
+                    &mut self.kernel,
+                    &account.space,
+                    hot,
+                    self.tuning.tick_ns(),
+                );
+            }
             if let Some(volume) = account.imputation.take_wanted_volume() {
                 self.governor.sample_entries(slot, volume);
             }

@@ -1,7 +1,7 @@
 //! The bar charts.
 
 use super::svg::Svg;
-use crate::render::tables::size;
+use crate::render::tables::{level_groups, size};
 use crate::render::units::seconds;
 use crate::{Estimate, Row};
 
@@ -73,4 +73,37 @@ pub(super) fn whole_run(estimate: &Estimate) -> String {
         );
     }
     svg.finish((WIDTH, 62.0), "The whole run, as traced and with a GPU")
+}
+
+/// The time saved at each level. A loss hangs below the axis.
+pub(super) fn levels(estimate: &Estimate) -> String {
+    const TOP: f64 = 22.0;
+    const HEIGHT: f64 = 120.0;
+    let savings = estimate.levels.iter().map(|level| level.saved_s);
+    let (least_s, most_s) = (
+        savings.clone().fold(0.0, f64::min),
+        savings.fold(1e-9, f64::max),
+    );
+    let y = |saved_s: f64| TOP + HEIGHT * (most_s - saved_s) / (most_s - least_s);
+    let groups = Vec::from_iter(level_groups(estimate));
+    let step = WIDTH / groups.len() as f64;
+    let mut svg = Svg::default();
+    svg.line("", (0.0, y(0.0)), (WIDTH, y(0.0)));
+    for (place, (name, group)) in groups.iter().enumerate() {
+        let level = &group[0];
+        let (middle, top) = ((place as f64 + 0.5) * step, y(level.saved_s.max(0.0)));
+        let class = if level.saved_s < 0.0 { "cpu" } else { "gpu" };
+        svg.rect(
+            class,
+            (middle - 28.0, top),
+            (56.0, (y(level.saved_s) - y(0.0)).abs()),
+        );
+        svg.text("middle", (middle, top - 11.0), &seconds(level.saved_s));
+        svg.text(
+            "middle",
+            (middle, TOP + HEIGHT + 14.0),
+            &format!("level {name}"),
+        );
+    }
+    svg.finish((WIDTH, TOP + HEIGHT + 26.0), "Time saved at each level")
 }

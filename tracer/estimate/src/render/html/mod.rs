@@ -99,7 +99,7 @@ pub fn html(estimate: &Estimate, workload: &Workload, profile: &Profile) -> Stri
             "levels",
             "Saving by level",
             aside,
-            wide(table(&tables::levels(estimate))),
+            wide(bars::levels(estimate) + &table(&tables::levels(estimate))),
         );
     }
 
