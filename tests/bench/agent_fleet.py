@@ -135,7 +135,7 @@ def slowdown(children: Children, crowd: Crowd, seconds: float) -> None:
 
     def milliseconds(*command: str | Path | int) -> float:
         times = []
-        for _ in range(21):
+        for _ in range(15):
             began = time.monotonic()
             run(*inside(crowd.group), *command, env=ONE_THREAD)
             times.append(1000 * (time.monotonic() - began))

@@ -400,7 +400,7 @@ impl Followed {
     pub const UNWATCHED: u64 = 1;
     /// The recorder has turned it down, until it calls `exec`.
     pub const IGNORED: u64 = 2;
-    /// It is a fork, and unwatched once it has had as many more CPU samples as its `code_pages` say.
+    /// It is not worth a look yet, and is unwatched once it has had as many more CPU samples as its `code_pages` say.
     pub const YOUNG: u64 = 3;
 
     /// A process that the recorder has not looked at yet.

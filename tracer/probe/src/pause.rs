@@ -34,7 +34,7 @@ const LONGEST_PAUSE_NS: u64 = 8 * SECOND;
 const DEADLINE_NS: u64 = 9500 * MILLISECOND;
 /// Nothing is paused for this long after the recorder was stopped in a pause, as it may be again.
 const BACK_OFF_NS: u64 = 60 * SECOND;
-/// Under a limit, no other thread waits for a main thread that has been silent for this long.
+/// Under a limit, and in the agent, no other thread waits for a main thread that has been silent for this long.
 const STALL_NS: u64 = 1500 * MILLISECOND;
 /// So many notices are kept for a stalled main thread. It makes up for lost ones by itself.
 const MOST_STALLED_NOTICES: usize = 16_384;
@@ -109,7 +109,7 @@ impl Catchers {
         waits: Table<u32, u32>,
         changes: UnboundedSender<Change>,
         heartbeat: Arc<Heartbeat>,
-        has_limit: bool,
+        is_impatient: bool,
     ) -> io::Result<Self> {
         // SAFETY: the ring buffer keeps its descriptor open for longer than this statement.
         let ring =
@@ -120,7 +120,7 @@ impl Catchers {
             stopping: AtomicBool::new(false),
             heartbeat,
             backing_off_until_ns: AtomicU64::new(0),
-            stall_ns: if has_limit {
+            stall_ns: if is_impatient {
                 STALL_NS
             } else {
                 LONGEST_PAUSE_NS

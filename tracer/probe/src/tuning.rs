@@ -57,7 +57,7 @@ impl Tuning {
         sums: 65_536,
         sample_ns: SECOND / 19,
         rescan_ns: 60 * SECOND,
-        window_work: 0.002,
+        window_work: 0.001,
         pause_share: 2.5,
         pauses_at_once_ns: 10 * SECOND,
         imports_first: true,

@@ -6,7 +6,7 @@ use gpu_offload_probe::governor::budget::Allowance;
 /// The shares of one core that the agent spends on looking at processes and on setting and removing their
 /// probes. It can save up this many seconds of them.
 const LOOKING: f64 = 0.002;
-const PROBING: f64 = 0.003;
+const PROBING: f64 = 0.0015;
 const SAVED_S: f64 = 300.0;
 
 /// A fork that ends sooner has not repaid its probes.

@@ -12,6 +12,11 @@ const PROBE_AFTER_NS: u64 = 100 * MILLISECOND;
 /// One that has spent this long there outside any call has all its routines probed.
 const WIDEN_AFTER_NS: u64 = SECOND;
 
+/// A process that there was no time to look at comes back after about a second of its CPU time.
+const SAMPLES_TO_NEXT_LOOK: u64 = 20;
+/// Removing probes takes about three times as long as setting them.
+const WITH_REMOVAL: u64 = 4;
+
 impl Tracees {
     /// From now on no process is paused, and none without a BLAS library is touched.
     pub(super) fn find_by_samples(&mut self) {
@@ -49,8 +54,9 @@ impl Tracees {
             .as_ref()
             .is_some_and(|it| it.looking.left_ns <= 0.0)
         {
-            // Its next sample brings it back.
-            self.kernel.followed.remove(pid);
+            self.kernel
+                .followed
+                .replace(pid, Followed::new(Followed::YOUNG, SAMPLES_TO_NEXT_LOOK));
             return;
         }
         self.charged(
@@ -77,7 +83,7 @@ impl Tracees {
         }
     }
 
-    /// Probes a member that has no probes yet. Removing them will cost as much again.
+    /// Probes a member that has no probes yet.
     fn probe(&mut self, pid: u32, at_start: bool) {
         let Some(member) = self.members.get_mut(&pid).filter(|it| !it.is_probed) else {
             return;
@@ -93,7 +99,7 @@ impl Tracees {
         }
         self.charged(
             |it| &mut it.probing,
-            2,
+            WITH_REMOVAL,
             |this| this.scan(pid, if at_start { &|| true } else { LATE }),
         );
     }
@@ -135,7 +141,11 @@ impl Tracees {
                 self.probe(pid, false);
             // Sampled calls are unexplained until the next window.
             } else if !self.governor.is_sampling(slot) {
-                self.charged(|it| &mut it.probing, 2, |this| _ = this.widen(slot, None));
+                self.charged(
+                    |it| &mut it.probing,
+                    WITH_REMOVAL,
+                    |this| _ = this.widen(slot, None),
+                );
             }
         }
     }
