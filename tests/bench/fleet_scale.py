@@ -1,8 +1,9 @@
 """Time and peak memory of `gpu-offload fleet` on a synthetic fleet, beside DuckDB.
 
-A tenth of the hosts have 96 files a day. DuckDB makes the columns of the report that SQL can make: it adds up each process, and then each
-program. It leaves out the replay behind the saving and the GPUs. `fleet sql` and DuckDB also run
-one plain query with no processes in it. All totals are checked to be equal.
+A tenth of the hosts have 96 files a day. DuckDB makes the columns of the report that SQL can make:
+it adds up each process, and then each program. It leaves out the replay behind the saving and the
+GPUs. `fleet sql` and DuckDB also run one plain query with no processes in it. All totals are
+checked to be equal.
 """
 
 import argparse

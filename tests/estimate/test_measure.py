@@ -165,7 +165,9 @@ def test_a_missing_command_leaves_an_earlier_trace_alone():
 def test_names_take_the_rank_and_ranks_with_one_name_lose_nothing():
     mpirun = (require_tool("mpirun"), "--allow-run-as-root", "--oversubscribe", "-np", 3)
     # Each rank begins once the one before has ended.
-    in_turn = "r=$OMPI_COMM_WORLD_RANK; while [ $r != 0 -a ! -e ended$((r - 1)) ]; do sleep .05; done"
+    in_turn = (
+        "r=$OMPI_COMM_WORLD_RANK; while [ $r != 0 -a ! -e ended$((r - 1)) ]; do sleep .05; done"
+    )
     in_turn += '; "$@"; touch ended$r'
     program = binary("gpu-offload")
     run(*mpirun, "sh", "-c", in_turn, "sh", program, "measure", *SAMPLE, env={"SLURM_JOB_ID": 7})

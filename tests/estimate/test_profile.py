@@ -70,7 +70,10 @@ def test_compiled_code_has_lines_where_it_has_debug_information(recorder):
 @recorders
 def test_vector_routines_are_a_plain_no(recorder):
     result = record(*PHASES, "dots=1", recorder=recorder)
-    assert (result["verdict"], "routines that are not offloaded" in result["reason"]) == ("no", True)
+    assert (result["verdict"], "routines that are not offloaded" in result["reason"]) == (
+        "no",
+        True,
+    )
 
 
 @recorders

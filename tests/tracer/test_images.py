@@ -37,7 +37,9 @@ def test_calls_into_it_are_seen(uid):
         device = Path("/dev/fuse").stat()
         assert stat.S_ISCHR(device.st_mode)
         numbers = f"{os.major(device.st_rdev)} {os.minor(device.st_rdev)}"
-        own_device = f"mount -t tmpfs none {folder}/dev && mknod -m 666 {folder}/dev/fuse c {numbers}"
+        own_device = (
+            f"mount -t tmpfs none {folder}/dev && mknod -m 666 {folder}/dev/fuse c {numbers}"
+        )
         own_device += f' && mount --bind {folder}/dev/fuse /dev/fuse && exec "$@"'
         as_user = ("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
         job = (*as_user, "unshare", "-Urm", "sh", "-c", JOB, "sh", folder, puppet_program())
