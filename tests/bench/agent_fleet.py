@@ -145,7 +145,7 @@ def slowdown(children: Children, crowd: Crowd, seconds: float) -> None:
         "/bin/true": ("/bin/true",),
         "a C job of one round": (job_program(), 0, 0),
         "a NumPy job of one round": (sys.executable, "-c", NUMPY_JOB, 0),
-        "a NumPy job of a second": (sys.executable, "-c", NUMPY_JOB, 0.8),
+        "a NumPy job of a second": (sys.executable, "-c", NUMPY_JOB, "0.8"),
     }
     plain = {name: milliseconds(*command) for name, command in commands.items()}
     agent = Agent(children, crowd.group, USUAL)

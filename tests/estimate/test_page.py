@@ -51,7 +51,8 @@ def test_the_page_shows_the_verdict_and_every_chart(show, trace):
     assert page.locator("#levels rect").count() == page.locator("#levels tbody tr").count() == 1
     assert page.locator("#breakdown tbody tr").count() == len(result["breakdown"])
     assert "4000x4000x4000" in page.inner_text("#routines table")
-    assert "dgemm: the GPU wins from n = 394" in page.text_content("#curves")
+    # On the profile's CPU, which is 2.5 times as fast as the traced one, it would be from 394.
+    assert "dgemm: the GPU wins from n = 234" in page.text_content("#curves")
     assert page.locator("#curves polyline").count() == 4
     assert page.locator("#curves circle").count() == 2
 

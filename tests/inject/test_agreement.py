@@ -9,6 +9,7 @@ import random
 import shutil
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 
 from inject.helpers import inject, products, stand_in, write_profile
@@ -41,6 +42,9 @@ def test_routes_and_verdicts(fake_cuda, clock, home, seed):
     learned = json.loads(stored.read_text())
     shutil.rmtree(home / "learned", ignore_errors=True)
     run(binary("gpu-offload"), "measure", *command, env=env)
+    # The scheduler knows nothing of the test's clock, and its figures make that time look idle.
+    trace = pq.read_table("trace.parquet").drop_columns("trace_ran_ns")
+    pq.write_table(trace.replace_schema_metadata(), "trace.parquet")
     estimate = ("estimate", "--json", "--level", level, "trace.parquet")
     predicted = json.loads(run(binary("gpu-offload"), *estimate, env=env).stdout)
     expected = Counter()
@@ -56,3 +60,14 @@ def test_routes_and_verdicts(fake_cuda, clock, home, seed):
     gain_s = sum(it["cpu_s"] - it["gpu_s"] for it in predicted["routines"] if it["gpu_s"])
     if not 0.5 < gain_s / (startup_s + 0.05 * wall_s) < 2:
         assert (learned["pays"], learned["warm"]) == (predicted["pays"], predicted["warm"])
+
+
+@pytest.mark.parametrize("sleeps", [False, True])
+def test_a_run_is_judged_by_the_time_in_which_it_worked(fake_cuda, clock, home, sleeps):
+    write_profile(home, cpu_s={200: 5 * GPU_S}, gpu_s=GPU_S, startup_s=STARTUPS_S[0])
+    env = fake_cuda | clock.env | {"MS_200": 5000 * GPU_S}
+    env["GPU_OFFLOAD_FAKE_SLOW"] = f"cublasDgemm_v2:{1000 * GPU_S}"
+    env |= {"TEST_CLOCK_SLEEPS": "1"} if sleeps else {}
+    inject(products(str(stand_in())), "+200000", "200x3", env=env)
+    (stored,) = (home / "verdicts").iterdir()
+    assert json.loads(stored.read_text())["pays"] == sleeps

@@ -1,10 +1,11 @@
 /* Preloaded, it puts the wall clocks ahead by the nanoseconds in the file $TEST_CLOCK, which all of a
  * test's processes share. A call that is to take an hour then takes no time, and the delays of a busy
- * machine count for nothing beside it. */
+ * machine count for nothing beside it. That time is CPU time too, unless $TEST_CLOCK_SLEEPS is set. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,4 +31,11 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
         time->tv_sec += more / SECOND, time->tv_nsec = more % SECOND;
     }
     return status;
+}
+
+pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage) {
+    pid_t found = syscall(SYS_wait4, pid, status, options, usage);
+    if (found > 0 && usage && !getenv("TEST_CLOCK_SLEEPS"))
+        usage->ru_utime.tv_sec += __atomic_load_n(ahead(), __ATOMIC_SEQ_CST) / SECOND + 1;
+    return found;
 }

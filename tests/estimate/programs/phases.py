@@ -3,22 +3,23 @@
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 matrix, vector = np.ones((700, 700)), np.ones(1 << 18)
 
 
-def products():
+def products() -> None:
     matrix @ matrix  # products
 
 
-def solves():
+def solves() -> None:
     np.linalg.solve(np.eye(700), matrix)  # solves
 
 
-def repeat(name, seconds):
-    work = {
+def repeat(name: str, seconds: float) -> None:
+    works: dict[str, Callable[[], object]] = {
         "products": products,
         "solves": solves,
         "dots": lambda: vector @ vector,
@@ -26,10 +27,10 @@ def repeat(name, seconds):
         "python": lambda: sum(range(10_000)),
         "kernel": lambda: np.zeros(1 << 25)[::512].fill(1),
         "sleep": lambda: time.sleep(0.05),
-    }[name]
+    }
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        work()
+        works[name]()
 
 
 for argument in sys.argv[1:]:
