@@ -155,8 +155,9 @@ impl Ledger {
             mapped.image.is_blas_code(*offset) || (mapped.unread && mapped.has_blas())
         });
         if let Some(mapped) = blas.map(|(mapped, _)| std::rc::Rc::clone(mapped)) {
+            // A call that began as its function became hot seems never to end.
+            account.slow_threads.sampled(key.tid);
             if !in_call {
-                account.slow_threads.sampled(key.tid);
                 account.unattributed.sample(key.tid, self.sample_ns);
             }
             let library = self.library(&mapped.path);

@@ -18,7 +18,7 @@ use super::space::Space;
 const LEAST_INTERVAL_NS: u64 = MILLISECOND;
 const MOST_THREADS: usize = 128;
 
-/// The threads of one process that have been sampled in BLAS code outside any call.
+/// The threads of one process that have been sampled in BLAS code.
 #[derive(Default)]
 pub struct SlowThreads {
     /// Those without breakpoints so far.
