@@ -28,9 +28,9 @@ def test_calls_are_the_rows_of_the_files():
 
 
 def test_tables_join_and_take_a_period():
-    query = """select p.user, count(*) as n from calls c join processes p using (process_id)
+    query = """select p.host, count(*) as n from calls c join processes p using (process_id)
         where pays group by 1 order by 1"""
-    assert sql(write_office(), query) == [{"user": "ada", "n": 13}, {"user": "bo", "n": 5}]
+    assert sql(write_office(), query) == [{"host": "a", "n": 10}, {"host": "b", "n": 8}]
     assert sql("fleet", "select distinct user from calls", "--since", when(50)) == [{"user": "ada"}]
     assert sql("fleet", "select * from files where problem <> ''") == []
 

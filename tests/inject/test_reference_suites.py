@@ -53,7 +53,6 @@ EIGEN = {
     "svd": "gesdd gesvd",
     "?ed": "geev geevx gees",
     "nep": "gehrd orghr",
-    "?ec": "trsyl",
 }
 
 every_precision = pytest.mark.parametrize("precision", "sdcz")
@@ -156,3 +155,20 @@ def test_eigenproblems(gpu, precision, name):
     # only the CPU computes. Some fail in a plain run too.
     excused = range(5, 10) if name == "?ed" else ()
     check(folder / f"xeigtst{precision}", given, names(precision, EIGEN[name]), gpu, excused)
+
+
+def check_sylvester(precision, env):
+    program = lapack_tests() / "lapack" / f"xeigtst{precision}"
+    check(program, lapack_input(f"{precision}ec.in"), names(precision, "trsyl"), env)
+
+
+@pytest.mark.parametrize("precision", "sc")
+def test_sylvester_equations(gpu, precision):
+    check_sylvester(precision, gpu)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", "dz")
+def test_sylvester_equations_in_double_precision(precision):
+    """They take minutes on the fake CUDA, and run the same code."""
+    check_sylvester(precision, {})

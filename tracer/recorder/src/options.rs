@@ -14,7 +14,7 @@ use gpu_offload_usage::spelling;
 ///
 /// Needs root. It ends on SIGINT, SIGTERM, --duration or the target's exit.
 #[derive(Clone, Debug, Parser)]
-#[command(version, group(ArgGroup::new("target").args(["pids", "cgroup", "command", "check"])))]
+#[command(name = "gpu-offload-trace", version, group(ArgGroup::new("target").args(["pids", "cgroup", "command", "check"])))]
 pub struct Options {
     /// Trace this process and its descendants; repeat it, or separate several with commas
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
