@@ -2,8 +2,8 @@
 
 A tenth of the hosts have 96 files a day. DuckDB makes the columns of the report that SQL can make:
 it adds up each process, and then each program. It leaves out the replay behind the saving and the
-GPUs. `fleet sql` and DuckDB also run one plain query with no processes in it. All totals are
-checked to be equal.
+GPUs. `fleet sql` and DuckDB also run one plain query with no processes in it. The totals of calls
+are checked to be equal.
 """
 
 import argparse
@@ -95,8 +95,10 @@ def main() -> None:
                 assert ours.keys() == theirs.keys()
                 for key, row in theirs.items():
                     assert ours[key]["calls"] == row["calls"], key
+                    # DuckDB reads no footer, so it misses the time of files with no rows.
+                    assert ours[key].get("wall_s", 0) >= row.get("wall_s", 0) * (1 - 1e-6), key
                     # The estimator keeps a call's time in single precision.
-                    for name in row.keys() - {"key"}:
+                    for name in row.keys() - {"key", "wall_s"}:
                         assert math.isclose(ours[key][name], row[name], rel_tol=1e-6), (key, name)
 
 
