@@ -4,7 +4,7 @@ use gpu_offload_common::Reason;
 use gpu_offload_format::Source;
 
 use crate::estimate::Estimate;
-use crate::free_gain::{FreeGain, has_too_many_threads};
+use crate::free_gain::{FreeGain, has_too_many_threads, threads_per_call};
 use crate::judgement::Case;
 use crate::render::units::{count, flops, percent, times};
 use crate::routines::Row;
@@ -150,7 +150,7 @@ fn too_many_threads(workload: &Workload) -> Option<String> {
         format!(
             "{threads} threads compute at once, but the job's cgroup and affinity allow {cpus} CPUs. If they are \
              BLAS threads they hold each other up: set OMP_NUM_THREADS={}.",
-            (cpus / workload.overlap()).round().max(1.0)
+            threads_per_call(workload, cpus)
         )
     })
 }

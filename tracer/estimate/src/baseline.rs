@@ -13,8 +13,9 @@ use serde::Serialize;
 use crate::replay::retime;
 use crate::workload::{Kind, Total, Workload};
 
-/// The part of one core's peak that a good library reaches, and the power of the cores that it goes with.
+/// The part of one core's peak that a good library reaches.
 const EFFICIENCY: f64 = 0.7;
+/// Its rate grows as the number of cores to this power.
 const SCALING: f64 = 0.9;
 /// For a trace that does not say: the peak of a core with AVX2 at 2 GHz.
 const MODEST_CORE_FLOPS: f64 = 32e9;

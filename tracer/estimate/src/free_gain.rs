@@ -6,7 +6,7 @@ use crate::verdict::{MinSpeedup, Verdict};
 use crate::workload::Workload;
 
 /// A smaller speed-up is within the error of this guess.
-const LEAST_SPEEDUP: f64 = 1.15;
+const LEAST_FREE_SPEEDUP: f64 = 1.15;
 
 pub(crate) struct FreeGain {
     /// The time in which the job would work.
@@ -22,13 +22,12 @@ impl FreeGain {
             [baseline.best_cpu_wall_s, baseline.all_cores_wall_s].map(|it| it - workload.idle_s);
         let library = baseline
             .slow_library()
-            .filter(|_| workload.wall_s > LEAST_SPEEDUP * best_s);
-        let cpus = baseline.cpus.ceil();
+            .filter(|_| workload.wall_s > LEAST_FREE_SPEEDUP * best_s);
         let threads = format!(
             "OMP_NUM_THREADS={0} OPENBLAS_NUM_THREADS={0} MKL_NUM_THREADS={0}",
-            (cpus / workload.overlap()).round().max(1.0)
+            threads_per_call(workload, baseline.cpus)
         );
-        let has_more_cores = best_s > LEAST_SPEEDUP * all_cores_s;
+        let has_more_cores = best_s > LEAST_FREE_SPEEDUP * all_cores_s;
         let (means, variables) = match library {
             Some(_) if has_too_many_threads(workload) => ("no more threads than CPUs", threads),
             Some(it) if has_more_cores => (
@@ -70,11 +69,15 @@ pub(crate) fn paying(
     predicted_s: f64,
     least: MinSpeedup,
 ) -> Verdict {
-    Verdict::of(
-        true,
+    Verdict::of_gain(
         rival.map_or(workload.wall_s, |it| it.wall_s) / predicted_s,
         least,
     )
+}
+
+/// The BLAS threads with which the calls that overlap would just fill `cpus`.
+pub(crate) fn threads_per_call(workload: &Workload, cpus: f64) -> f64 {
+    (cpus.ceil() / workload.overlap()).round().max(1.0)
 }
 
 /// Whether far more threads compute at once than there are CPUs for.

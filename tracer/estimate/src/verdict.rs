@@ -20,12 +20,12 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// That of a workload that the trace explains, where offloading `pays` or does not.
-    pub(crate) fn of(pays: bool, speedup: f64, least: MinSpeedup) -> Self {
-        match (pays, speedup >= least.0) {
-            (false, _) => Self::No,
-            (true, false) => Self::Marginal,
-            (true, true) => Self::Pays,
+    /// That of a workload for which offloading pays.
+    pub(crate) fn of_gain(speedup: f64, least: MinSpeedup) -> Self {
+        if speedup >= least.0 {
+            Self::Pays
+        } else {
+            Self::Marginal
         }
     }
 

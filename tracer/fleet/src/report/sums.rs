@@ -39,7 +39,7 @@ pub struct Sums {
     pub processes: u64,
     pub paying_processes: u64,
     pub marginal_processes: u64,
-    /// How many calls, at the least and at the most.
+    /// The number of calls: its estimate, lower bound and upper bound.
     pub calls: [u64; 3],
     pub is_sampled: bool,
     pub calls_s: Sum,

@@ -14,7 +14,7 @@ use super::job::Claim;
 pub const HOUR_S: f64 = 3600.0;
 /// More GPUs hardly help once some win this much of what any number would.
 const ENOUGH: f64 = 0.9;
-/// How many least savings for a GPU hour are tried.
+/// How many thresholds are tried on the core time that a job must save for each hour that it holds a GPU.
 const RULES: usize = 16;
 
 #[derive(Args, Clone, Default)]

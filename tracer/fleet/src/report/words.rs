@@ -157,40 +157,22 @@ pub fn what_if(report: &Report) -> Table {
         );
         cells
     });
-    let (headings, left): (&[_], &[_]) = match report.what_if.iter().any(|it| it.net.is_some()) {
-        true => (
-            &[
-                "GPU",
-                "bought",
-                "jobs",
-                "core hours",
-                "of all",
-                "held",
-                "computing",
-                "worth",
-                "cost",
-                "net",
-                "",
-            ],
-            &[0, 10],
-        ),
-        false => (
-            &[
-                "GPU",
-                "bought",
-                "jobs",
-                "core hours",
-                "of all",
-                "held",
-                "computing",
-                "",
-            ],
-            &[0, 7],
-        ),
-    };
+    let mut headings = vec![
+        "GPU",
+        "bought",
+        "jobs",
+        "core hours",
+        "of all",
+        "held",
+        "computing",
+    ];
+    if report.what_if.iter().any(|it| it.net.is_some()) {
+        headings.extend(["worth", "cost", "net"]);
+    }
+    headings.push("");
     Table {
-        headings,
-        left,
+        left: vec![0, headings.len() - 1].leak(),
+        headings: headings.leak(),
         rows: rows.collect(),
     }
 }

@@ -40,7 +40,7 @@ struct Work {
     members: Vec<Member>,
     /// The place of each, by its process's id.
     places: FxHashMap<String, usize>,
-    /// How many calls it has made, at the least and at the most.
+    /// The number of its calls: the estimate, lower bound and upper bound.
     calls: [f64; 3],
     is_sampled: bool,
 }

@@ -25,7 +25,7 @@ pub struct Subject {
     /// Its first and last instant in the period.
     pub span: [i64; 2],
     pub processes: u64,
-    /// How many calls it has made, at the least and at the most.
+    /// The number of its calls: the estimate, lower bound and upper bound.
     pub calls: [f64; 3],
     pub is_sampled: bool,
 }
