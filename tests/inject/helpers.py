@@ -1,5 +1,6 @@
 """Running commands under the launcher, and the profiles and programs that the tests use."""
 
+import contextlib
 import json
 import subprocess
 import tempfile
@@ -41,6 +42,18 @@ def inject(*arguments: Argument, **options: Any) -> Outcome:
         done = launcher("run", "--report", report.name, *arguments, **options)
         print(done.stderr)  # pytest shows it if the test fails.
         return Outcome(done.returncode, done.stdout, done.stderr, json.load(report))
+
+
+def servers(home: Path) -> dict[int, str]:
+    """The address of each running server of this test, by its id."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            program, *arguments = (process / "cmdline").read_text(errors="replace").split("\0")
+            is_server = program.endswith("gpu-offload-server")
+            if is_server and f"GPU_OFFLOAD_HOME={home}\0" in (process / "environ").read_text():
+                found[int(process.name)] = json.loads(arguments[0])["address"]
+    return found
 
 
 def write_profile(

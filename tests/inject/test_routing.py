@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from inject.helpers import inject, launcher, library, products, stand_in, write_profile
+from inject.helpers import inject, launcher, library, products, servers, stand_in, write_profile
 from support import binary, eventually, read_until, run
 
 IDLE = "0 70 0 0"
@@ -29,6 +29,7 @@ def test_a_gpu_that_loses_despite_its_profile_is_left_and_that_is_remembered(gpu
     first = inject(instant(), "2000x4", env=gpu)
     assert first.on_gpu("dgemm") in (1, 2)
     assert "small_gain" in first.reasons("dgemm")
+    eventually(lambda: not servers(home))
     second = inject(instant(), "2000", "cuda", env=gpu)
     assert second.reasons("dgemm") == {"small_gain": 1}
     assert second.stdout.endswith("no CUDA\n")

@@ -10,24 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from inject.helpers import PROGRAMS, inject, launcher, products, stand_in, write_profile
+from inject.helpers import PROGRAMS, inject, launcher, products, servers, stand_in, write_profile
 from support import assert_problem, binary, eventually, read_until, require_tool, run
 from support.cgroups import limited
 from support.fake_cuda import HANG, STICKY, STOP
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": 1}
-
-
-def servers(home):
-    """The address of each running server of this test, by its id."""
-    found = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            program, *arguments = (process / "cmdline").read_text(errors="replace").split("\0")
-            is_server = program.endswith("gpu-offload-server")
-            if is_server and f"GPU_OFFLOAD_HOME={home}\0" in (process / "environ").read_text():
-                found[int(process.name)] = json.loads(arguments[0])["address"]
-    return found
 
 
 def start(children, *steps, env, report="report.json"):

@@ -34,9 +34,9 @@ def test_a_program_that_looks_for_gemm3m_in_a_library_without_it_still_works(fak
 def test_the_estimate_knows_it_for_a_product(tool):
     run(binary(tool[0]), tool[1], three_m(OPENBLAS))
     said = run(binary("gpu-offload"), "estimate", "--no-store", "--json", "trace.parquet").stdout
-    assert [(row["routine"], row["calls"]) for row in json.loads(said)["routines"]] == [
-        ("zgemm", 2)
-    ]
+    # The two calls have a row each if their times give them different routes.
+    rows = json.loads(said)["routines"]
+    assert [row["routine"] for row in rows for _ in range(row["calls"])] == ["zgemm", "zgemm"]
 
 
 def linked_to(library):
