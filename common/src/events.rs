@@ -20,7 +20,7 @@ pub enum Event {
 }
 
 /// The command as a whole.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RunEvent {
     /// When it was started.
     pub start_unix_ns: i64,

@@ -4,15 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders with a cuBLAS in or beside these folders of Python packages.
-pub fn cuda_folders(sites: &[PathBuf]) -> Vec<PathBuf> {
+pub fn cuda_folders(sites: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let below =
-        |site: &PathBuf| ["nvidia/cu13/lib", "nvidia/cublas/lib", "../.."].map(|it| site.join(it));
+        |site: PathBuf| ["nvidia/cu13/lib", "nvidia/cublas/lib", "../.."].map(|it| site.join(it));
     let has_cublas = |folder: &PathBuf| {
         ["13", "12"]
             .iter()
             .any(|major| folder.join(format!("libcublas.so.{major}")).exists())
     };
-    sites.iter().flat_map(below).filter(has_cublas).collect()
+    let mut folders = Vec::new();
+    for folder in sites.into_iter().flat_map(below).filter(has_cublas) {
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders
 }
 
 /// The folders of Python packages that this process has mapped files from.

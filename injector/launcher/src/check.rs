@@ -76,7 +76,32 @@ fn keeping() -> String {
 
 /// Where a run of `python3` would find pip's or conda's CUDA.
 pub fn python_cuda_folders() -> Vec<PathBuf> {
-    cuda_folders(site_packages().as_slice())
+    cuda_folders(site_packages().into_iter().chain(own_packages()))
+}
+
+/// The folder of Python packages that pip has installed this program with, if it has.
+pub fn own_packages() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    let prefix = program.ancestors().nth(2)?;
+    // Only a wheel has this, and looking further would slow every other launch down.
+    program
+        .with_file_name("gpu-offload-admit")
+        .metadata()
+        .ok()?;
+    let libraries = ["lib", "lib64"].map(|it| prefix.join(it).read_dir());
+    let pythons = (libraries.into_iter().flatten().flatten().flatten())
+        .filter(|it| it.file_name().as_encoded_bytes().starts_with(b"python3"));
+    let sites =
+        pythons.flat_map(|it| ["site-packages", "dist-packages"].map(|site| it.path().join(site)));
+    // `pip install --target` puts bin among the packages.
+    let found = sites
+        .chain([prefix.into()])
+        .find(|it| it.join("gpu_offload").is_dir());
+    // The settings are JSON.
+    found?
+        .canonicalize()
+        .ok()
+        .filter(|it| it.to_str().is_some())
 }
 
 /// The folder that `python3` takes NumPy from.

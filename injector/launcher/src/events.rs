@@ -6,13 +6,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use gpu_offload_common::command::Identity;
 use gpu_offload_common::events::{CallEvent, Event, ProcessEvent, RunEvent};
 use gpu_offload_common::{Problem, Reason, Routine, cgroup};
 use gpu_offload_protocol::{Calls, Mode, Shared, ShimConfig, Text};
 
 use crate::Failure;
-use crate::child::{self, Ended, Reader, Wait};
+use crate::child::{self, Reader, Wait};
 use crate::launch::{self, Job};
 
 /// About 480 MiB of memory if all are used, which takes over an hour of nothing but 1 ms calls.
@@ -59,8 +58,18 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
             .filter(|_| shared.rows().len() == 0)
     };
     let not_injected = job.out_of_reach(shared).or_else(hidden);
-    let written = write(&file, shared, &ended, identity, not_injected);
-    let written = written.map_err(unwritable);
+    let run = RunEvent {
+        start_unix_ns: ended.start_ns.cast_signed(),
+        wall_ns: ended.wall(shared.ledger).as_nanos() as u64,
+        cpu_ns: ended.cpu.as_nanos() as u64,
+        failed: !ended.status.success(),
+        left_running: ended.background != child::Background::None,
+        identity,
+        pid: ended.pid,
+        not_injected,
+        ..RunEvent::default()
+    };
+    let written = write(&file, shared, run).map_err(unwritable);
 
     if let (Ok(()), Some(program)) = (&written, args.reader.first()) {
         let status = reader.finish().map_err(|error| {
@@ -77,44 +86,32 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
 }
 
 /// The rows count against the job's control group, and must not get it killed.
-fn room_for_rows() -> usize {
+pub fn room_for_rows() -> usize {
     const SHARE: u64 = 32;
     ROWS.min((cgroup::memory_left() / SHARE) as usize / size_of::<Calls>())
 }
 
-fn write(
-    file: &File,
-    shared: Shared,
-    ended: &Ended,
-    identity: Identity,
-    not_injected: Option<String>,
-) -> io::Result<()> {
-    let mut out = BufWriter::new(file);
+/// Writes the events of a `run` that has ended, whose lost and invalid calls it counts.
+pub fn write(out: impl Write, shared: Shared, run: RunEvent) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
     let mut emit = |event: Event| {
         serde_json::to_writer(&mut out, &event)?;
         out.write_all(b"\n")
     };
     let ledger = shared.ledger;
-    let (start_ns, wall_ns) = (ended.start_ns, ended.wall(ledger).as_nanos() as u64);
+    let (pid, end_ns) = (run.pid, run.start_unix_ns.cast_unsigned() + run.wall_ns);
     let invalid = |routine| ledger.tally(routine).cpu(Reason::InvalidArgument).get();
     emit(Event::Run(RunEvent {
-        start_unix_ns: start_ns.cast_signed(),
-        wall_ns,
-        cpu_ns: ended.cpu.as_nanos() as u64,
-        failed: !ended.status.success(),
-        left_running: ended.background != child::Background::None,
-        identity,
-        pid: ended.pid,
         lost_calls: ledger.lost_calls.get(),
         invalid_calls: Routine::all().map(invalid).sum(),
-        not_injected,
+        ..run
     }))?;
 
     let processes = ledger.processes.entries();
     let latest = |pid: u64| processes.iter().rfind(|process| process.pid.get() == pid);
     // A process that is killed cannot note its end, but the command's own is known here.
-    if let Some(process) = latest(ended.pid.into()) {
-        process.end_ns.raise(start_ns + wall_ns);
+    if let Some(process) = latest(pid.into()) {
+        process.end_ns.raise(end_ns);
     }
     for process in processes {
         emit(Event::Process(ProcessEvent {

@@ -154,7 +154,8 @@ impl<'a> Job<'a> {
     }
 }
 
-fn cannot_share(error: io::Error) -> Problem {
+/// The problem of shared memory that cannot be made.
+pub fn cannot_share(error: io::Error) -> Problem {
     Problem::new(
         format!("cannot share memory with the command: {error}"),
         "mount /proc, and raise the limits of `ulimit -f`, `ulimit -v` and `ipcs -lm`",

@@ -49,6 +49,9 @@ enum Action {
     /// Record a command's calls for `gpu-offload measure`
     #[command(hide = true)]
     Record(events::Args),
+    /// Record a running process's calls for `gpu-offload measure-block`
+    #[command(hide = true)]
+    RecordRunning(attach::RecordArgs),
 }
 
 /// Why the launcher ends without having run a command, and the status to end with.
@@ -86,6 +89,7 @@ fn act() -> Result<ExitCode, Failure> {
         }
         Action::Check => Ok(check::run()),
         Action::Record(args) => events::run(&args),
+        Action::RecordRunning(args) => Ok(attach::record(&args).map(|()| ExitCode::SUCCESS)?),
     }
 }
 

@@ -19,7 +19,7 @@ use crate::hashes::Hashes;
 use crate::launch::{self, Job};
 use crate::program::Obstacle;
 use crate::report::Report;
-use crate::{Failure, child, say, summary, verdict};
+use crate::{Failure, check, child, say, summary, verdict};
 
 /// The options of `run`.
 #[derive(clap::Args)]
@@ -232,6 +232,7 @@ impl Args {
             cpu_times: outlook.cpu_times.clone(),
             command: Some(hash.into()),
             launcher: Some(std::process::id()),
+            own_packages: check::own_packages(),
             is_attached: false,
             ledger: None,
             enclosing_ledgers: enclosing.ledgers().cloned().collect(),

@@ -1,5 +1,7 @@
 //! What the launcher tells the shim.
 
+use std::path::PathBuf;
+
 use gpu_offload_common::policy::CpuTime;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::verdict::Kernel;
@@ -50,6 +52,8 @@ pub struct ShimConfig {
     pub command: Option<String>,
     /// The launcher's id. The command's server stays while that lives.
     pub launcher: Option<u32>,
+    /// The folder of Python packages that the launcher was installed with, where CUDA may be too.
+    pub own_packages: Option<PathBuf>,
     /// Whether `attach` made them. They then lapse once their ledger is closed.
     pub is_attached: bool,
     /// Where the counts go.

@@ -7,7 +7,7 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::ops::Deref;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, process};
@@ -31,6 +31,20 @@ pub struct Address {
     /// A link to the file of rows, and what it points to. After the launcher's end, its id may be
     /// another process's.
     rows: Option<[PathBuf; 2]>,
+}
+
+impl Address {
+    /// Frees the rows' memory. A process that goes on after its recording has their file mapped still.
+    pub fn discard_rows(&self) {
+        if let Some([link, _]) = &self.rows
+            && let Ok(file) = File::options().write(true).open(link)
+        {
+            let hole = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            let length = file.metadata().map_or(0, |it| it.len());
+            // SAFETY: it takes no pointers. The rows become zeros, for which they are valid.
+            unsafe { libc::fallocate(file.as_raw_fd(), hole, 0, length.cast_signed()) };
+        }
+    }
 }
 
 /// The shared memory, which stays within reach for the life of the process.

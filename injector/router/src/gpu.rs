@@ -239,8 +239,10 @@ impl Gpu {
             Some((finder, _)) => finder,
             None => {
                 let job = setup.config.launcher.unwrap_or(setup.pid);
-                Finder::new(&setup.server, cuda_folders(&site_packages()), job)
-                    .map_err(Refusal::Failed)?
+                let sites = site_packages()
+                    .into_iter()
+                    .chain(setup.config.own_packages.clone());
+                Finder::new(&setup.server, cuda_folders(sites), job).map_err(Refusal::Failed)?
             }
         };
         let (finder, _) = search.finder.insert((finder, settings.clone()));

@@ -49,7 +49,10 @@ impl Member {
     pub fn entry(&self) -> Option<&'static Process> {
         let entry = self.entry_as_it_is()?;
         entry.end_ns.raise(unix_ns());
-        entry.cpu_ns.raise(host::cpu_time().as_nanos() as u64);
+        // A fork's clock begins anew.
+        let earlier = self.forked_ns.is_none().then_some(self.setup.earlier_cpu);
+        let used = host::cpu_time().saturating_sub(earlier.unwrap_or_default());
+        entry.cpu_ns.raise(used.as_nanos() as u64);
         Some(entry)
     }
 

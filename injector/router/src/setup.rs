@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use std::time::Duration;
 
 use gpu_offload_common::command::Identity;
 use gpu_offload_common::{Reason, Routine, rank};
 use gpu_offload_protocol::{Ledger, Mode, Shared, ShimConfig, Tally, unix_ns};
+
+use crate::host;
 
 static CURRENT: AtomicPtr<Setup> = AtomicPtr::new(ptr::null_mut());
 
@@ -28,6 +31,8 @@ pub struct Setup {
     pub server: PathBuf,
     /// When the shim was loaded, since the epoch.
     pub loaded_ns: u64,
+    /// The CPU time that a process had used before it was attached.
+    pub earlier_cpu: Duration,
     /// The process that it was loaded into, which its forks descend from.
     pub pid: u32,
     uses_cuda: AtomicBool,
@@ -54,6 +59,11 @@ impl Setup {
         }
         let setup = Box::leak(Box::new(Self {
             rank: (config.mode == Mode::Record).then(rank::own).flatten(),
+            earlier_cpu: if config.is_attached {
+                host::cpu_time()
+            } else {
+                Duration::ZERO
+            },
             shared,
             others,
             config,

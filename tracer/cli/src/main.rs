@@ -42,6 +42,9 @@ enum Command {
     /// The second half of `measure`
     #[command(hide = true)]
     FinishMeasure(measure::Finish),
+    /// Measure the parent process, for the Python package
+    #[command(hide = true)]
+    MeasureBlock(measure::block::Options),
 }
 
 const AFTER_HELP: &str = "\
@@ -85,6 +88,7 @@ fn perform(command: Command) -> Result<ExitCode, Problem> {
         Command::Estimate(options) => estimate::run(&options).map(|()| ExitCode::SUCCESS),
         Command::Measure(options) => measure::start(&options).map(|never| match never {}),
         Command::FinishMeasure(options) => measure::finish(&options).map(|()| ExitCode::SUCCESS),
+        Command::MeasureBlock(options) => measure::block::run(&options),
         Command::Status(options) => status::run(&options).map(|()| ExitCode::SUCCESS),
         Command::Doctor(options) => doctor::run(&options),
         Command::Fleet(_) => Err(sibling::become_fleet(std::env::args_os().skip(2))),

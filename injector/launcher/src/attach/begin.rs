@@ -1,12 +1,12 @@
 //! `gpu-offload-inject attach`.
 
 use std::ffi::OsString;
-use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gpu_offload_common::Problem;
+use gpu_offload_common::command::Identity;
 use gpu_offload_common::policy::Level;
 use gpu_offload_protocol::control::{Answer, Request, State};
 use gpu_offload_protocol::{Address, Mode, ShimConfig};
@@ -38,10 +38,13 @@ pub struct Args {
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
+    /// The process asks for itself, through the Python package
+    #[arg(long, hide = true)]
+    from_within: bool,
 }
 
 /// What became of one process.
-enum Outcome {
+pub enum Outcome {
     AlreadyRouted(Box<ShimConfig>),
     Routed { ledger: Address, has_blas: bool },
 }
@@ -64,7 +67,7 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
     let estimate = Estimate::of(args.trace.as_deref().filter(|_| !args.force), args.level)?;
     // Reading its memory takes the same permission as all that follows.
     target.image().map_err(failed)?;
-    let words = command_line(target).map_err(failed)?;
+    let words = target.command_line().map_err(failed)?;
     let decide = || {
         args.config(
             &words,
@@ -74,12 +77,23 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
         )
     };
     let mut config = as_owner(target, decide).map_err(failed)??.map_err(|why| {
+        if args.from_within {
+            return Problem::new(why, "");
+        }
         let cure = match why.starts_with(gate::NO_GPU) {
             true => "start the job with a GPU of its own",
             false => "to offload all that can be regardless, add --force",
         };
         Problem::new(format!("{target} is left alone: {why}"), cure)
     })?;
+
+    config.own_packages = check::own_packages();
+    if args.from_within {
+        // It expects to gain, and may well ask again, as a notebook does for its next cell.
+        let identity = Identity::of(&words, &std::env::current_dir().unwrap_or_default());
+        config.warm.push(identity.program_key().into());
+        config.launcher = Some(target.pid.cast_unsigned());
+    }
 
     let mut has_any_blas = match attach(target, &config)? {
         Outcome::AlreadyRouted(earlier) => {
@@ -98,15 +112,8 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
             has_blas
         }
     };
-    let mut descendants = 0;
-    target.for_each_descendant(&mut |child| match attach(child, &config) {
-        Ok(outcome) => {
-            descendants += 1;
-            has_any_blas |= matches!(outcome, Outcome::Routed { has_blas: true, .. });
-        }
-        Err(_) if child.folder().is_err() || child.has_executed() => {}
-        Err(problem) => say(&problem.cause),
-    });
+    let (descendants, descendant_has_blas) = attach_descendants(target, &config);
+    has_any_blas |= descendant_has_blas;
 
     let ledger = target
         .image()
@@ -152,6 +159,9 @@ impl Args {
         let gate = match self.force {
             true => {
                 if let Err(problem) = check::find_gpu() {
+                    if self.from_within {
+                        return Ok(Err(format!("{}: {}", gate::NO_GPU, problem.cause)));
+                    }
                     warn(format!(
                         "its calls will stay on the CPU, since it has {}: {}",
                         gate::NO_GPU,
@@ -181,16 +191,22 @@ impl Args {
     }
 }
 
-fn command_line(target: &Target) -> io::Result<Vec<OsString>> {
-    let line = fs::read(format!("/proc/{}/cmdline", target.folder()?.pid))?;
-    let words = line
-        .strip_suffix(&[0])
-        .unwrap_or(&line)
-        .split(|&byte| byte == 0);
-    Ok(words.map(|word| OsString::from_vec(word.into())).collect())
+/// Attaches its descendants. Gives how many it has reached, and whether any has a BLAS.
+pub fn attach_descendants(target: &Target, config: &ShimConfig) -> (usize, bool) {
+    let (mut count, mut has_blas) = (0, false);
+    target.for_each_descendant(&mut |child| match attach(child, config) {
+        Ok(outcome) => {
+            count += 1;
+            has_blas |= matches!(outcome, Outcome::Routed { has_blas: true, .. });
+        }
+        Err(_) if child.folder().is_err() || child.has_executed() => {}
+        Err(problem) => say(&problem.cause),
+    });
+    (count, has_blas)
 }
 
-fn attach(target: &Target, config: &ShimConfig) -> Result<Outcome, Problem> {
+/// Gives one process the shim with these settings, unless it is being routed already.
+pub fn attach(target: &Target, config: &ShimConfig) -> Result<Outcome, Problem> {
     let failed = |error| target.problem("attach to", &error);
     target.check_harmless().map_err(failed)?;
     let path = as_owner(target, guests::dormant_shim).map_err(failed)??;

@@ -6,10 +6,12 @@
 mod begin;
 mod end;
 mod owner;
+mod record;
 mod shim;
 mod status;
 mod target;
 
 pub use begin::{Args as AttachArgs, run as attach};
 pub use end::{Args as DetachArgs, run as detach};
+pub use record::{Args as RecordArgs, run as record};
 pub use status::{Args as StatusArgs, run as status};

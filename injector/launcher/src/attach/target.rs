@@ -67,6 +67,16 @@ impl Target {
             .is_ok_and(|it| it.auxv().ok() != self.auxiliary)
     }
 
+    /// Its arguments, with the program's name.
+    pub fn command_line(&self) -> io::Result<Vec<OsString>> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.folder()?.pid))?;
+        let words = line
+            .strip_suffix(&[0])
+            .unwrap_or(&line)
+            .split(|&byte| byte == 0);
+        Ok(words.map(|word| OsString::from_vec(word.into())).collect())
+    }
+
     /// Its memory.
     pub fn image(&self) -> io::Result<Image> {
         Image::of(self.folder()?.pid)

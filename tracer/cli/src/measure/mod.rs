@@ -3,6 +3,7 @@
 //! This process becomes the injector, which owns the command's streams, signals and status. Beside the
 //! command it runs `gpu-offload finish-measure`, which profiles it, and then reads the calls that were recorded.
 
+pub mod block;
 mod events;
 
 use std::convert::Infallible;
@@ -38,6 +39,13 @@ struct Settings {
     /// Where the trace is written; %p, %h and %r stand for pid, host and rank
     #[arg(short, long, value_name = "FILE", default_value = "trace.parquet")]
     output: PathBuf,
+    #[command(flatten)]
+    question: Question,
+}
+
+/// What the verdict is to be for.
+#[derive(Args)]
+struct Question {
     /// Give the verdict for this built-in profile or profile's file
     #[arg(long, value_name = "NAME")]
     gpu: Vec<String>,
@@ -67,7 +75,7 @@ pub fn start(
     }: &Options,
 ) -> Result<Infallible, Problem> {
     // Mistakes are found now, not after a long run.
-    profile::all_named(&options.gpu)?;
+    profile::all_named(&options.question.gpu)?;
     let path = store::expand(&options.output);
     let output = Output::find(&path).map_err(|error| unwritable(&path, &error))?;
 
@@ -89,9 +97,18 @@ pub fn start(
     ];
     then.push(joined("--earlier=", output.earlier));
     then.push(joined("--output=", &path));
-    then.extend(options.gpu.iter().map(|name| joined("--gpu=", name)));
-    then.push(joined("--level=", options.level.to_string()));
-    then.push(joined("--min-speedup=", options.min_speedup.to_string()));
+    then.extend(
+        options
+            .question
+            .gpu
+            .iter()
+            .map(|name| joined("--gpu=", name)),
+    );
+    then.push(joined("--level=", options.question.level.to_string()));
+    then.push(joined(
+        "--min-speedup=",
+        options.question.min_speedup.to_string(),
+    ));
 
     let mut arguments = vec!["record".into(), joined("--events=", &events)];
     arguments.extend(then.iter().map(|word| joined("--reader=", word)));
@@ -144,9 +161,9 @@ pub fn finish(
     output::print("\n")?;
     estimate::run(&estimate::Options {
         traces: vec![path.clone()],
-        gpu: options.gpu.clone(),
-        level: options.level,
-        min_speedup: options.min_speedup,
+        gpu: options.question.gpu.clone(),
+        level: options.question.level,
+        min_speedup: options.question.min_speedup,
         ..Default::default()
     })?;
     warning.map_or(Ok(()), say)?;
