@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use gpu_offload_common::events::{CallEvent, Event, ProcessEvent, RunEvent};
 use gpu_offload_common::{Problem, Reason, Routine, cgroup};
-use gpu_offload_protocol::{Calls, Mode, Shared, ShimConfig, Text};
+use gpu_offload_protocol::{Calls, Ledger, Mode, Process, Shared, ShimConfig, Text};
 
 use crate::Failure;
 use crate::child::{self, Reader, Wait};
@@ -69,7 +70,7 @@ fn record(args: &Args) -> Result<ExitCode, Failure> {
         not_injected,
         ..RunEvent::default()
     };
-    let written = write(&file, shared, run).map_err(unwritable);
+    let written = write(&file, shared, run, &Period::WHOLE).map_err(unwritable);
 
     if let (Ok(()), Some(program)) = (&written, args.reader.first()) {
         let status = reader.finish().map_err(|error| {
@@ -91,8 +92,47 @@ pub fn room_for_rows() -> usize {
     ROWS.min((cgroup::memory_left() / SHARE) as usize / size_of::<Calls>())
 }
 
+/// A part of a recording, and what had been counted before it.
+pub struct Period {
+    /// When its calls begin, since the epoch.
+    pub span: Range<u64>,
+    lost_calls: u64,
+    invalid_calls: u64,
+    /// By the place of a process in the ledger.
+    cpu_ns: Vec<u64>,
+}
+
+impl Period {
+    const WHOLE: Self = Self {
+        span: 0..u64::MAX,
+        lost_calls: 0,
+        invalid_calls: 0,
+        cpu_ns: Vec::new(),
+    };
+
+    /// One that begins now, and has no end yet.
+    pub fn beginning(ledger: &Ledger, now_ns: u64) -> Self {
+        Self {
+            span: now_ns..u64::MAX,
+            lost_calls: ledger.lost_calls.get(),
+            invalid_calls: invalid_calls(ledger),
+            cpu_ns: Vec::from_iter(ledger.processes.entries().iter().map(|it| it.cpu_ns.get())),
+        }
+    }
+
+    /// The CPU time in it of the process at this place in the ledger.
+    pub fn cpu_ns(&self, index: usize, process: &Process) -> u64 {
+        (process.cpu_ns.get()).saturating_sub(*self.cpu_ns.get(index).unwrap_or(&0))
+    }
+}
+
+fn invalid_calls(ledger: &Ledger) -> u64 {
+    let invalid = |routine| ledger.tally(routine).cpu(Reason::InvalidArgument).get();
+    Routine::all().map(invalid).sum()
+}
+
 /// Writes the events of a `run` that has ended, whose lost and invalid calls it counts.
-pub fn write(out: impl Write, shared: Shared, run: RunEvent) -> io::Result<()> {
+pub fn write(out: impl Write, shared: Shared, run: RunEvent, period: &Period) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     let mut emit = |event: Event| {
         serde_json::to_writer(&mut out, &event)?;
@@ -100,10 +140,9 @@ pub fn write(out: impl Write, shared: Shared, run: RunEvent) -> io::Result<()> {
     };
     let ledger = shared.ledger;
     let (pid, end_ns) = (run.pid, run.start_unix_ns.cast_unsigned() + run.wall_ns);
-    let invalid = |routine| ledger.tally(routine).cpu(Reason::InvalidArgument).get();
     emit(Event::Run(RunEvent {
-        lost_calls: ledger.lost_calls.get(),
-        invalid_calls: Routine::all().map(invalid).sum(),
+        lost_calls: ledger.lost_calls.get().saturating_sub(period.lost_calls),
+        invalid_calls: invalid_calls(ledger).saturating_sub(period.invalid_calls),
         ..run
     }))?;
 
@@ -113,14 +152,16 @@ pub fn write(out: impl Write, shared: Shared, run: RunEvent) -> io::Result<()> {
     if let Some(process) = latest(pid.into()) {
         process.end_ns.raise(end_ns);
     }
-    for process in processes {
+    let is_within =
+        |it: &Process| it.end_ns.get() >= period.span.start && it.start_ns.get() < period.span.end;
+    for (index, process) in processes.iter().enumerate().filter(|it| is_within(it.1)) {
         emit(Event::Process(ProcessEvent {
             pid: process.pid.get() as u32,
             ppid: process.ppid.get() as u32,
             forked: process.forked.get() != 0,
-            start_unix_ns: process.start_ns.get().cast_signed(),
-            end_unix_ns: process.end_ns.get().cast_signed(),
-            cpu_ns: process.cpu_ns.get(),
+            start_unix_ns: process.start_ns.get().max(period.span.start).cast_signed(),
+            end_unix_ns: process.end_ns.get().min(period.span.end).cast_signed(),
+            cpu_ns: period.cpu_ns(index, process),
             threads: process.threads.get() as u32,
             rank: process.rank.get().checked_sub(1).map(|it| it as u32),
             identity: process.identity(),
@@ -130,7 +171,12 @@ pub fn write(out: impl Write, shared: Shared, run: RunEvent) -> io::Result<()> {
     let libraries: Vec<_> = ledger.libraries.entries().iter().map(Text::get).collect();
     for row in shared.rows() {
         let row = row?;
-        let Some(shape) = row.shape() else { continue };
+        let Some(shape) = row
+            .shape()
+            .filter(|_| period.span.contains(&row.start_ns.get()))
+        else {
+            continue;
+        };
         let (start_unix_ns, cut) = (row.start_ns.get(), row.count.get() == 0);
         let until_the_end =
             || latest(row.pid.get()).map_or(0, |it| it.end_ns.get().saturating_sub(start_unix_ns));

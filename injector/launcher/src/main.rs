@@ -8,6 +8,7 @@ mod gate;
 mod guests;
 mod hashes;
 mod launch;
+mod period;
 mod program;
 mod report;
 mod run;
@@ -49,9 +50,12 @@ enum Action {
     /// Record a command's calls for `gpu-offload measure`
     #[command(hide = true)]
     Record(events::Args),
-    /// Record a running process's calls for `gpu-offload measure-block`
+    /// Record a running process's calls, for the Python package
     #[command(hide = true)]
     RecordRunning(attach::RecordArgs),
+    /// Give a part of those to `gpu-offload measure-block`
+    #[command(hide = true)]
+    RecordPeriod(period::Args),
 }
 
 /// Why the launcher ends without having run a command, and the status to end with.
@@ -89,6 +93,7 @@ fn act() -> Result<ExitCode, Failure> {
         }
         Action::Check => Ok(check::run()),
         Action::Record(args) => events::run(&args),
+        Action::RecordPeriod(args) => Ok(period::run(&args).map(|()| ExitCode::SUCCESS)?),
         Action::RecordRunning(args) => Ok(attach::record(&args).map(|()| ExitCode::SUCCESS)?),
     }
 }

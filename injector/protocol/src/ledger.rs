@@ -15,6 +15,8 @@ pub struct Ledger {
     pub creator: Count,
     /// Nonzero once the launcher has read it for the last time, or its creator has been detached.
     pub closed: Count,
+    /// When a measured block last began or ended. No row takes calls from both sides of that.
+    pub boundary_ns: Count,
     /// Nonzero once the shim has been loaded into any process.
     pub loaded: Count,
     /// The longest that a process waited for the GPU to start, in nanoseconds.

@@ -94,7 +94,9 @@ impl Recording {
 
     fn open_row(&self, open: &mut OpenRows) -> Option<Row> {
         let owner = ptr::from_ref(self.member) as usize;
-        let is_old = open.opened_ns.abs_diff(self.start_ns) > WINDOW_NS;
+        let boundary_ns = self.member.setup.ledger()?.boundary_ns.get();
+        let is_old = open.opened_ns.abs_diff(self.start_ns) > WINDOW_NS
+            || (open.opened_ns..=self.start_ns).contains(&boundary_ns);
         if open.owner != owner || is_old || open.rows.len() == MOST_OPEN_ROWS {
             open.rows.clear();
             (open.owner, open.opened_ns) = (owner, self.start_ns);

@@ -91,7 +91,6 @@ fn release() -> Answer {
         return Answer::Busy;
     }
     known::LEAST_OPS.store(u64::MAX, SeqCst);
-    Process::if_any().inspect(|it| it.save());
     Process::release();
     Answer::Released
 }

@@ -52,7 +52,12 @@ struct Thread {
 impl Job {
     /// Takes a process in. Unless it `is_new`, what it has done so far does not count.
     pub fn follow(&mut self, pid: u32, is_new: bool) {
-        if pid == std::process::id() || self.processes.contains_key(&pid) {
+        // Where blocks of Python are nested, another of this program measures each.
+        let is_own = || {
+            process::executable(pid)
+                .is_some_and(|it| Some(it) == process::executable(std::process::id()))
+        };
+        if self.processes.contains_key(&pid) || is_own() {
             return;
         }
         let mut process = Process {

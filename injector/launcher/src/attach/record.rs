@@ -1,14 +1,15 @@
-//! `gpu-offload-inject record-running`: the shim's side of measuring a block of Python.
+//! `gpu-offload-inject record-running`, by which the Python package records its own interpreter.
 //!
-//! It writes an empty line once calls are being recorded, and the events once its input has ended.
+//! Standard input is a socket. Once calls are being recorded, the recording's address is written to
+//! standard output and a byte to the socket. It lasts until a byte comes back, or the socket is closed.
+//! Meanwhile any number of `record-period` read parts of it.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::time::Instant;
+use std::os::fd::AsFd;
 
 use gpu_offload_common::Problem;
-use gpu_offload_common::command::Identity;
-use gpu_offload_common::events::RunEvent;
-use gpu_offload_protocol::{Mode, Shared, ShimConfig, unix_ns};
+use gpu_offload_protocol::{Mode, Shared, ShimConfig};
 
 use super::begin::{self, Outcome};
 use super::end;
@@ -25,8 +26,6 @@ pub struct Args {
 /// Records the process and its descendants, and leaves them as they were.
 pub fn run(args: &Args) -> Result<(), Problem> {
     let target = Target::find(args.pid)?;
-    let failed = |error| target.problem("measure", &error);
-    let words = target.command_line().map_err(failed)?;
     let (shared, address) =
         Shared::create(events::room_for_rows()).map_err(launch::cannot_share)?;
     let config = ShimConfig {
@@ -43,28 +42,16 @@ pub fn run(args: &Args) -> Result<(), Problem> {
         ));
     }
     begin::attach_descendants(&target, &config);
-
-    let (start_ns, started) = (unix_ns(), Instant::now());
-    // However either fails, the caller has gone, and all that is left is to detach.
-    let _ = writeln!(io::stdout()).and_then(|()| io::stdin().read(&mut [0]));
-    let wall_ns = started.elapsed().as_nanos() as u64;
+    let await_end = || {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&address)?)?;
+        let mut caller = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        caller.write_all(b"\n")?;
+        caller.read_exact(&mut [0])
+    };
+    // If that fails the caller has gone, and all that is left is to detach.
+    let _ = await_end();
     // This ends it for the descendants too, even if the process itself has been killed.
     shared.ledger.closed.set(1);
-    let written = end::detach_all(&target).and_then(|_| {
-        let (pid, processes) = (target.pid as u32, shared.ledger.processes.entries());
-        let own = processes.iter().find(|it| it.pid.get() == u64::from(pid));
-        let typed = || Identity::of(&words, &std::env::current_dir().unwrap_or_default());
-        let run = RunEvent {
-            start_unix_ns: start_ns.cast_signed(),
-            wall_ns,
-            cpu_ns: processes.iter().map(|it| it.cpu_ns.get()).sum(),
-            identity: own.map_or_else(typed, |it| it.identity()),
-            pid,
-            not_injected: Some(shared.ledger.out_of_reach.get()).filter(|why| !why.is_empty()),
-            ..RunEvent::default()
-        };
-        events::write(io::stdout().lock(), shared, run).map_err(failed)
-    });
     address.discard_rows();
-    written
+    end::detach_all(&target).map(drop)
 }

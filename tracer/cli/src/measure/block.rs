@@ -20,6 +20,8 @@ use crate::sibling::{self, INJECTOR};
 
 #[derive(Args)]
 pub struct Options {
+    /// The address that `gpu-offload-inject record-running` gave
+    recording: String,
     /// Only checked, so that a mistake is found before the block has run.
     #[command(flatten)]
     question: Question,
@@ -36,7 +38,7 @@ pub fn run(options: &Options) -> Result<ExitCode, Problem> {
     let (machine, key) = (Machine::describe(), Key::random().map_err(failed)?);
     let (pid, (recording, recorder_output)) = (parent_id(), io::pipe().map_err(failed)?);
     let mut recorder = sibling::command(INJECTOR)
-        .args(["record-running", &pid.to_string()])
+        .args(["record-period", &pid.to_string(), &options.recording])
         .stdin(Stdio::piped())
         .stdout(recorder_output)
         .spawn()
