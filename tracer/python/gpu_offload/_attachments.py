@@ -1,0 +1,80 @@
+"""The two ways in which the shim is attached to this process: to record calls, and to route them.
+
+`stop` may follow a `start` that failed or was interrupted, and may be repeated if it was itself.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._commands import Command, Error
+
+
+@dataclass(eq=False)
+class Attachment:
+    """One stretch of time in one mode, and what came of it."""
+
+    options: list[str]
+    said: list[str] = field(default_factory=list)
+    problem: Error | None = None
+
+    def start(self) -> None:
+        """Raises `Error` if the shim cannot be attached."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """Raises `Error` if there is no result."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Recording(Attachment):
+    """Calls run on the CPU, and are recorded in a command's memory."""
+
+    command: Command | None = None
+    address: str = ""
+
+    def start(self) -> None:
+        self.command = Command("gpu-offload-inject", "record-running", str(os.getpid()))
+        self.command.await_ready()
+        self.command.output.seek(0)
+        self.address = self.command.output.read().decode()
+        self.said = self.command.said()
+
+    def stop(self) -> None:
+        if self.command:
+            self.command.output.close()
+            self.command.permit()
+            self.command.send()
+            self.command.wait()
+
+
+@dataclass(eq=False)
+class Routing(Attachment):
+    """Calls run on the GPU where that pays."""
+
+    report: dict[str, Any] | None = None
+
+    def start(self) -> None:
+        options = ["--from-within", "--quiet", *self.options]
+        options.append(str(os.getpid()))
+        try:
+            _, self.said = Command("gpu-offload-inject", "attach", *options).finish()
+        except Error as problem:
+            raise Error(f"running on the CPU: {problem}") from None
+
+    def stop(self) -> None:
+        if self.problem:
+            return
+        options = ["--report=/dev/stdout", str(os.getpid())]
+        try:
+            report, said = Command("gpu-offload-inject", "detach", *options).finish()
+        except Error as problem:
+            if " is not attached; " in str(problem):
+                return
+            raise
+        self.said += [line for line in said if not line.endswith(" is back on the CPU")]
+        self.report = json.loads(report)
