@@ -68,6 +68,17 @@ def test_too_many_threads_are_blamed_before_the_library():
     assert "which too many threads can explain" in library
 
 
+@pytest.mark.parametrize(("ids", "is_blamed"), [(["0", "1", "2"], False), (["0", "0", "0"], True)])
+def test_ranks_that_are_bound_to_their_own_cpus_are_not_too_many_threads(ids, is_blamed):
+    activity = {"trace_ran_ns": 10**10, "trace_cpus": 1.0, "trace_threads": 1}
+    traces = [
+        write_trace([call(0, 9, pid=100 + n)], 10, f"{n}.parquet", trace_cpu_ids=it, **activity)
+        for n, it in enumerate(ids)
+    ]
+    advice = estimate(*traces)["advice"]
+    assert any("threads compute at once" in line for line in advice) == is_blamed
+
+
 def test_several_gpus_are_compared_in_one_table():
     trace = write_trace([call(2, 6)], wall=10)
     fast, slow = write_profile("fast.json"), write_profile("slow.json", slower=100)

@@ -148,7 +148,7 @@ fn too_many_threads(workload: &Workload) -> Option<String> {
     let (threads, cpus) = (workload.activity.threads, workload.activity.cpus.ceil());
     has_too_many_threads(workload).then(|| {
         format!(
-            "{threads} threads compute at once, but the job's cgroup and affinity allow {cpus} CPUs. If they are \
+            "{threads} threads compute at once, but the job's cgroup and affinity allow only {cpus}. If they are \
              BLAS threads they hold each other up: set OMP_NUM_THREADS={}.",
             threads_per_call(workload, cpus)
         )

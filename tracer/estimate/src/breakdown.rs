@@ -145,6 +145,9 @@ fn outside_calls(workload: &Workload, spent: &Spent, outside_s: f64) -> Vec<Part
                 }
                 WorkKind::Fft => ("own", format!("FFT in {name}")),
                 WorkKind::Mpi => ("own", format!("MPI in {name}")),
+                WorkKind::Own if name.starts_with("libgpu_offload_") => {
+                    ("own", "the cost of measuring so many calls".into())
+                }
                 WorkKind::Own => ("own", format!("own work in {name}")),
                 WorkKind::Kernel => ("kernel", "page faults and the kernel".into()),
             };

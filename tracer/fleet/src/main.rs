@@ -32,7 +32,7 @@ use gpu_offload_common::Problem;
 enum Command {
     /// Rank programs, users, hosts or jobs by the time that a GPU would save
     Report(report::Options),
-    /// Run SQL on the tables `calls`, `processes` and `files`
+    /// Run SQL on the tables `calls`, `processes`, `jobs` and `files`
     Sql(sql::Options),
     /// Serve as the scheduler of a Ballista cluster
     #[cfg(feature = "cluster")]

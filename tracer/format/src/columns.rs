@@ -108,6 +108,7 @@ columns! {
     CoreFlops "cpu_core_flops" Float |r| r.summary.cpu.core_flops;
     ThreadsPerCore "cpu_threads_per_core" Int |r| r.summary.cpu.threads_per_core.into();
     TraceCpus "trace_cpus" Float |r| r.summary.activity.cpus;
+    TraceCpuIds "trace_cpu_ids" Text |r| &r.summary.activity.cpu_ids;
     TraceThreads "trace_threads" Int |r| r.summary.activity.threads.into();
     TraceRan "trace_ran_ns" Int |r| r.summary.activity.ran_ns;
     TraceQueued "trace_queued_ns" Int |r| r.summary.activity.queued_ns;

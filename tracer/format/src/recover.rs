@@ -12,7 +12,8 @@ const COLUMNS: &[Column] = &[
     Start, Duration, Pid, Library, Program, Script, CommandHash, Ppid, Forked, Cpus, ProcessStart,
     ProcessWall, ProcessCpu, Unattributed, TraceStart, TraceWall, LostCalls, Version, Host, User,
     Cgroup, Container, Job, SawStart, SawExit, Threads, TraceSource, TracePaused, CpuModel, VectorBits,
-    CoreFlops, ThreadsPerCore, TraceCpus, TraceThreads, TraceRan, TraceQueued, TraceDenied, TraceStarved, TraceIdle,
+    CoreFlops, ThreadsPerCore, TraceCpus, TraceCpuIds, TraceThreads, TraceRan, TraceQueued, TraceDenied,
+    TraceStarved, TraceIdle,
     Group, Rank, IsRank, MainScript,
 ];
 
@@ -247,6 +248,7 @@ fn recover_activity(batch: &Batch, row: usize, summary: &mut Summary) -> Result<
             starved_ns: batch.or_zero(TraceStarved, row)?,
             threads: batch.or_zero(TraceThreads, row)?,
             cpus: positive(TraceCpus),
+            cpu_ids: batch.text(TraceCpuIds, row).into(),
             ..Activity::default()
         };
     }

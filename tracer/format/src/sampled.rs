@@ -38,6 +38,8 @@ pub struct Activity {
     pub threads: u32,
     /// The CPUs that they were allowed.
     pub cpus: f64,
+    /// The numbers of those in their affinity, with commas between.
+    pub cpu_ids: String,
 }
 
 /// Wall time outside the calls, from CPU samples.

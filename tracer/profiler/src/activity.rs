@@ -55,7 +55,10 @@ impl Accumulator {
         count_sleep(&mut self.activity, self.sleep.take());
         let cpus = (slice.cpus.len() as f64).min(slice.quota.unwrap_or(f64::INFINITY));
         let activity = &mut self.activity;
-        activity.cpus = activity.cpus.max(cpus);
+        if cpus > activity.cpus {
+            activity.cpus = cpus;
+            activity.cpu_ids = Vec::from_iter(slice.cpus.iter().map(usize::to_string)).join(",");
+        }
         activity.ran_ns += slice.ran_ns;
         activity.queued_ns += slice.queued_ns;
         activity.waiting_ns += (length - wanted).max(0.0) as u64;

@@ -1,5 +1,7 @@
 //! Takes out of a workload the time in which the job slept, and what it lost to other programs.
 
+use std::collections::HashSet;
+
 use gpu_offload_format::{Activity, Summary};
 
 use super::{Cover, Workload};
@@ -62,7 +64,7 @@ fn together(workload: &Workload) -> Activity {
         cover.add(start_s, end_s);
     }
     let watched_s = workload.wall_s + workload.paused_s;
-    let cpus = summaries().map(|it| it.activity.cpus).fold(0.0, f64::max);
+    let cpus = cpus_together(workload);
     // What a rank has lost to the job's other ranks, it would lose on a quiet machine too.
     let left_ns = (cpus * watched_s * 1e9 - total(|it| it.ran_ns) as f64).max(0.0);
     let foreign = (left_ns / total(|it| it.denied_ns) as f64).min(1.0);
@@ -76,7 +78,21 @@ fn together(workload: &Workload) -> Activity {
         idle: Vec::new(),
         threads: (thread_ns * 1e-9 / watched_s).round() as u32,
         cpus,
+        cpu_ids: String::new(),
     }
+}
+
+/// Ranks may each be bound to CPUs of their own. A quota is taken to be one that all of them share.
+fn cpus_together(workload: &Workload) -> f64 {
+    let (mut most, mut all) = (0.0_f64, HashSet::new());
+    for Summary { host, activity, .. } in workload.traces.iter().map(|it| &it.summary) {
+        let ids = activity.cpu_ids.split_terminator(',');
+        most = most.max(activity.cpus);
+        if activity.cpus >= ids.clone().count() as f64 {
+            all.extend(ids.map(|id| (host, id)));
+        }
+    }
+    most.max(all.len() as f64)
 }
 
 /// The stretches of a trace between those in which it was idle.
@@ -132,5 +148,10 @@ fn shorten(workload: &mut Workload, in_calls: f64, outside: f64) {
         .totals
         .iter_mut()
         .for_each(|it| it.seconds *= in_calls);
+    let sites = workload
+        .traces
+        .iter_mut()
+        .flat_map(|it| &mut it.summary.call_sites);
+    sites.for_each(|it| it.duration_ns = (it.duration_ns as f64 * in_calls) as u64);
     shift(&mut workload.end_s);
 }

@@ -135,7 +135,7 @@ fn title(workload: &Workload) -> String {
 
 /// A whole page. `body` is HTML, and the rest plain text.
 pub fn page(title: &str, verdict: &str, pays: bool, body: &str) -> String {
-    let (style, title, verdict) = (include_str!("page.css"), escape(title), escape(verdict));
+    let (style, title, verdict) = (include_str!("page.css"), escape(title), with_code(verdict));
     let class = if pays { "pays" } else { "" };
     format!(
         r#"<!doctype html>
@@ -158,10 +158,21 @@ pub fn escape(text: &str) -> String {
         .replace('"', "&quot;")
 }
 
+/// `text` as HTML, in which a command between backticks is code.
+fn with_code(mut text: &str) -> String {
+    let mut html = String::new();
+    while let [before, code, after] = Vec::from_iter(text.splitn(3, '`'))[..] {
+        html += &format!("{}<code>{}</code>", escape(before), escape(code));
+        text = after;
+    }
+    html + &escape(text)
+}
+
+/// An element for each text.
 fn tagged(tag: &str, texts: &[String]) -> String {
     texts
         .iter()
-        .map(|text| format!("<{tag}>{}</{tag}>\n", escape(text)))
+        .map(|text| format!("<{tag}>{}</{tag}>\n", with_code(text)))
         .collect()
 }
 
