@@ -15,7 +15,7 @@ for name in libblas.so.3 liblapack.so.3; do supply $name "$(system_copy libopenb
 
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$top/supplied
 export PATH=$top/bin:$PATH
-export PYTHONPATH=$top/tests${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH=$top/tests:$top/tracer/python${PYTHONPATH:+:$PYTHONPATH}
 export GPU_OFFLOAD_BIN_DIR=$top/bin
 export GPU_OFFLOAD_LAPACK_TESTS=$top/lapack-tests
 

@@ -117,7 +117,7 @@ def test_the_notices_of_the_crates_come_along(prefix):
 
 def test_the_archives_match_their_checksums_and_belong_to_root():
     sums = made("test-dist/SHA256SUMS")
-    assert run("sha256sum", "--check", sums, cwd=sums.parent).stdout.count(": OK") == 2
+    assert run("sha256sum", "--check", sums, cwd=sums.parent).stdout.count(": OK") == 3
     with tarfile.open(made("test-dist/*.tar.gz")) as archive:
         assert {(it.uid, it.gid, it.mode) for it in archive} == {(0, 0, 0o644), (0, 0, 0o755)}
         assert len({name.split("/")[0] for name in archive.getnames()}) == 1

@@ -50,6 +50,11 @@ pub fn pack(project: &Project) -> Result<()> {
     }
     sh.copy_file("xtask/bundle-run.sh", top.join("run"))?;
     cmd!(sh, "cp -r tests LICENSE-APACHE LICENSE-MIT {top}").run()?;
+    cmd!(
+        sh,
+        "cp -r --parents tracer/python/gpu_offload docs/examples.md {top}"
+    )
+    .run()?;
 
     let archive = sh.create_dir("target")?.join(format!("{NAME}.tar.gz"));
     tar(project, &top, &archive, 6)?;

@@ -48,11 +48,14 @@ pub fn test(project: &Project, selection: &[String]) -> Result<()> {
             fleet::debug(project).run()?;
         }
         if names("packages") {
+            dist::wheel::install_with_pip(project)?;
             dist::for_tests(project)?;
             build::install_from_git(project)?;
         }
         return Ok(pytest().args(selection).run()?);
     }
+    // It puts the binaries in place again, which no test may be running meanwhile.
+    dist::wheel::install_with_pip(project)?;
     let mut findings = vec![Finding {
         name: "set-up and build",
         passed: true,
@@ -111,8 +114,11 @@ fn lints(project: &Project) -> Vec<Check<'_>> {
         ),
         ("clippy (eBPF)", ebpf_clippy),
         ("rustfmt (fleet)", fleet::formatting(project)),
-        ("ruff format", cmd!(sh, "{ruff} format --check tests")),
-        ("ruff", cmd!(sh, "{ruff} check tests")),
+        (
+            "ruff format",
+            cmd!(sh, "{ruff} format --check tests tracer/python"),
+        ),
+        ("ruff", cmd!(sh, "{ruff} check tests tracer/python")),
         ("mypy", cmd!(sh, "{mypy}")),
     ]
 }

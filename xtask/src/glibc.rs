@@ -50,14 +50,15 @@ pub fn configure(project: &Project) -> Result<()> {
     Ok(sh.write_file(configuration(project), settings)?)
 }
 
-/// `cargo VERB`, linking against the old glibc if set-up could install that.
+/// What makes cargo or maturin link against the old glibc, if set-up could install that.
+pub fn options(project: &Project) -> Vec<PathBuf> {
+    let file = Some(configuration(project)).filter(|it| it.exists());
+    file.map_or(Vec::new(), |file| vec!["--config".into(), file])
+}
+
+/// `cargo VERB`, with those options.
 pub fn cargo<'a>(project: &'a Project, verb: &str) -> Cmd<'a> {
-    let (cargo, file) = (cmd!(project.shell, "cargo {verb}"), configuration(project));
-    if file.exists() {
-        cargo.arg("--config").arg(file)
-    } else {
-        cargo
-    }
+    cmd!(project.shell, "cargo {verb}").args(options(project))
 }
 
 /// The oldest glibc that loads the program or library `file`.

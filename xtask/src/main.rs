@@ -54,7 +54,7 @@ enum Task {
     },
     /// Pack binaries, tests and benchmarks into one file, for a GPU machine with no Rust
     Bundle,
-    /// Make a tarball and a .deb in target/dist
+    /// Make a tarball, a .deb and a wheel in target/dist
     Dist(dist::Options),
     /// Run a Ballista scheduler and two executors on loopback, until Ctrl-C
     Cluster {
@@ -73,6 +73,9 @@ enum Task {
     /// Pack the binaries that have been built into target/test-dist, for tests/packages
     #[command(hide = true)]
     PackForTests,
+    /// Build the binaries and lay them out for maturin, as `pip install .` does first
+    #[command(hide = true)]
+    StageWheel,
 }
 
 fn main() -> ExitCode {
@@ -101,9 +104,11 @@ fn perform(project: &Project, task: Task) -> Result<()> {
         Task::Bench { words } => bench(project, &words),
         Task::Bundle => build(project, Need::Bundle).and_then(|()| bundle::pack(project)),
         Task::PackForTests => dist::for_tests(project),
+        Task::StageWheel => build(project, Need::Build)
+            .and_then(|()| dist::wheel::stage(project, &dist::everyday_parts(project))),
         Task::InstallFromGit => build::install_from_git(project),
         Task::Dist(options) => {
-            build(project, Need::Build).and_then(|()| dist::for_users(project, &options))
+            build(project, Need::Packages).and_then(|()| dist::for_users(project, &options))
         }
     }
 }

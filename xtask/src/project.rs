@@ -28,7 +28,10 @@ pub struct Project {
 impl Project {
     pub fn open() -> Result<Self> {
         let shell = Shell::new()?;
-        let top = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
+        // Clones that share a target folder may share this program too, so cargo's word comes first.
+        let own = shell.var_os("CARGO_MANIFEST_DIR");
+        let own = own.unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+        let top = Path::new(&own).parent();
         shell.change_dir(top.context("xtask is not inside the checkout")?);
         let is_root = std::fs::metadata("/proc/self")?.uid() == 0;
         Ok(Self { shell, is_root })

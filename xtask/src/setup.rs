@@ -30,6 +30,7 @@ const CONDA: [(&str, &[&str]); 2] = [
 pub enum Need {
     Build,
     Bundle,
+    Packages,
     Python,
     S3,
     Benchmarks,
@@ -45,6 +46,7 @@ impl Need {
         const PROGRAMS: &[&str] = &[
             "r-base-core",
             "octave",
+            "elk-lapw",
             "liblapacke-dev",
             "systemd",
             "openmpi-bin",
@@ -63,7 +65,7 @@ impl Need {
         let groups: &[&[&str]] = match self {
             Need::Build => &[],
             Need::Bundle => &[BLAS, SUITES],
-            Need::Python | Need::S3 => &[PYTHON],
+            Need::Packages | Need::Python | Need::S3 => &[PYTHON],
             Need::Benchmarks => &[PYTHON, BLAS, &["bpftrace"]],
             Need::Tests => &[
                 PYTHON, BLAS, SUITES, OTHER_BLAS, PROGRAMS, PACKAGES, on_debian,
@@ -84,7 +86,10 @@ pub fn install_beside(
     need: Need,
     compile: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    debian(project, &["build-essential"])?;
+    // `pip install .` comes here too, for users who have a compiler and no sudo.
+    if !["gcc", "g++", "make"].iter().all(|it| project.has(it)) {
+        debian(project, &["build-essential"])?;
+    }
     std::thread::scope(|scope| {
         let rest = scope.spawn(|| {
             let project = Project::open()?;
@@ -120,7 +125,10 @@ fn old_glibc(project: &Project) -> Result<()> {
 }
 
 fn environments(project: &Project, need: Need) -> Result<()> {
-    if !matches!(need, Need::Build | Need::Bundle) {
+    if matches!(need, Need::Packages | Need::Tests) {
+        pip_environment(project, "maturin")?;
+    }
+    if !matches!(need, Need::Build | Need::Bundle | Need::Packages) {
         if python_minor_version(project)? < 11 {
             bail!(
                 "python3 is older than 3.11, which the pinned NumPy needs\n\

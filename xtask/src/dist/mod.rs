@@ -1,9 +1,10 @@
-//! The packages: a tarball and a .deb, in `target/dist`.
+//! The packages: a tarball, a .deb and a wheel, in `target/dist`.
 
 mod deb;
 mod help;
 mod licences;
 mod tree;
+pub mod wheel;
 
 use std::path::Path;
 
@@ -59,7 +60,8 @@ pub fn for_tests(project: &Project) -> Result<()> {
     pack(project, &parts, !project.has("micromamba"), Audience::Tests)
 }
 
-fn everyday_parts(project: &Project) -> Parts {
+/// All but the fleet reports.
+pub fn everyday_parts(project: &Project) -> Parts {
     let in_release = |name: &&str| project.binaries().join(name);
     Parts {
         programs: build::PROGRAMS.iter().map(in_release).collect(),
@@ -93,8 +95,9 @@ fn pack(project: &Project, parts: &Parts, any_glibc: bool, audience: Audience) -
         let file = made.join(format!("gpu-offload_{VERSION}_amd64.deb"));
         deb::pack(project, &root, glibc, deb_compression, &file)?;
     } else {
-        eprintln!("dpkg-deb is not on PATH, so only the tarball is made");
+        eprintln!("dpkg-deb is not on PATH, so no .deb is made");
     }
+    wheel::pack(project, &everyday_parts(project), glibc, &made)?;
     publish(project, &made, folder)?;
     println!("They need glibc {}.{} or later.", glibc.0, glibc.1);
     Ok(())
