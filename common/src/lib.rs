@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod card;
 pub mod cgroup;
 pub mod command;
 pub mod corrections;

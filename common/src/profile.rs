@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use gpu_offload_model::{
-    Curve, DataSheet, LibraryFile, Machine, Model, Point, Prediction, Profile,
+    Curve, DataSheet, LibraryFile, Machine, Model, Point, Prediction, Profile, Rates,
 };
 
 use crate::Problem;
+use crate::card::Card;
 use crate::store::{self, Format};
 
 const FORMAT: Format = Format {
@@ -19,6 +20,9 @@ const FORMAT: Format = Format {
 /// Where an administrator can put a calibration for every user.
 const SHARED: &str = "/etc/gpu-offload/profile.json";
 
+/// A card can be swapped or sliced anew in ways that only CUDA would show.
+const PROBE_LIFETIME_S: u64 = 7 * 24 * 3600;
+
 /// Where a profile came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -26,6 +30,8 @@ pub enum Source {
     Calibration(PathBuf),
     /// It ships with the program.
     BuiltIn,
+    /// It was derived from a brief measurement of this machine's GPU.
+    Probe,
     /// A file that the user named.
     File(PathBuf),
 }
@@ -41,14 +47,20 @@ pub fn calibration_paths() -> impl Iterator<Item = PathBuf> {
     calibration_path().into_iter().chain(shared)
 }
 
-/// This machine's calibration, or else the built-in profile nearest to the GPU model `gpu`.
-pub fn for_this_machine(gpu: Option<&str>) -> Result<(Profile, Source), Problem> {
+/// This machine's calibration, or else what a probe of its `card` gave, or else the nearest built-in profile.
+pub fn for_this_machine(card: &Card) -> Result<(Profile, Source), Problem> {
     for path in calibration_paths() {
         if let Some(profile) = read(&path)? {
             return Ok((profile, Source::Calibration(path)));
         }
     }
-    Ok((Profile::nearest_built_in(gpu), Source::BuiltIn))
+    // One that is damaged or old is made again.
+    let probed = (card.model.is_none() || card.is_unlisted())
+        .then(|| read(&card.probed_path().ok()?).ok()?);
+    Ok(match probed.flatten() {
+        Some(it) if store::now().abs_diff(it.created) < PROBE_LIFETIME_S => (it, Source::Probe),
+        _ => (card.nearest_built_in(), Source::BuiltIn),
+    })
 }
 
 /// The built-in profile called `name`, the profile or data sheet at that path, or the profile of that GPU model.

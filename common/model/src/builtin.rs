@@ -1,6 +1,6 @@
 //! The profiles that ship with the program.
 
-use crate::derived::{BASE, BASE_NAME, DERIVED, DataSheet};
+use crate::derived::{BASE, BASE_NAME, DERIVED, DataSheet, Rates};
 use crate::profile::Profile;
 
 /// The first is the default.
@@ -43,15 +43,31 @@ impl Profile {
     /// The profile of a GPU that is known only by its data sheet.
     pub fn from_data_sheet(name: &str, model: &str, sheet: &DataSheet) -> Self {
         let base = Self::built_in(BASE_NAME).expect("it is measured");
-        sheet.derive(name, model, base)
+        sheet.derive(
+            name,
+            model,
+            sheet.link_bytes_per_s(base.link_bytes_per_s),
+            base,
+        )
+    }
+
+    /// The profile of a GPU that has been measured briefly.
+    pub fn from_rates(model: &str, memory_bytes: u64, rates: &Rates) -> Self {
+        let base = Self::built_in(BASE_NAME).expect("it is measured");
+        DataSheet::reaching(rates, memory_bytes).derive(model, model, rates.link_bytes_per_s, base)
     }
 
     /// The built-in profile of a model as `nvidia-smi` names it, such as `NVIDIA H100 80GB HBM3`.
     pub fn built_in_for_model(model: &str) -> Option<Self> {
+        Self::built_in(Self::built_in_name_of(model)?)
+    }
+
+    /// The name of that profile.
+    pub fn built_in_name_of(model: &str) -> Option<&'static str> {
         let words = words(model);
         let branded =
             ["nvidia", "geforce", "tesla"].contains(&words[0].as_str()) && model.contains(' ');
-        Self::built_in(Self::built_in_names().find(|name| branded && is_named(&words, name))?)
+        Self::built_in_names().find(|name| branded && is_named(&words, name))
     }
 
     /// The built-in profile that stands in for the GPU model `gpu`, or the default if there is no GPU.

@@ -12,6 +12,8 @@ use crate::profile::{Machine, Profile};
 
 /// The part of the peak rate that cuBLAS is assumed to reach in single and in double precision.
 const EFFICIENCY: [f64; 2] = [0.7, 0.9];
+/// The part of the memory's bandwidth that `gemv` is assumed to reach.
+const GEMV_EFFICIENCY: f64 = 0.9;
 /// What staged copies are assumed to reach on PCIe 4.0 x16, whose limit is 31.5 GB/s. Each generation doubles it.
 const PCIE_4: f64 = 24e9;
 /// The operations of an SVD by polar decomposition, in units of n³. The table counts LAPACK's.
@@ -28,6 +30,17 @@ pub struct DataSheet {
     memory_gb_per_s: f64,
     /// The generation of its 16 lanes.
     pcie: u8,
+}
+
+/// What a brief measurement of a GPU has shown.
+#[derive(Clone, Copy, Debug)]
+pub struct Rates {
+    /// Of products, in single and in double precision.
+    pub flops: [f64; 2],
+    /// Of copies from and to ordinary memory.
+    pub link_bytes_per_s: f64,
+    /// Of reading its own memory.
+    pub resident_bytes_per_s: f64,
 }
 
 /// A GPU whose data sheet is built in: the name of its profile, and its model.
@@ -91,14 +104,30 @@ impl DataSheet {
         }
     }
 
-    /// This GPU's profile, from `base`, which was measured on [`BASE`]. The CPU stays the same.
-    pub(super) fn derive(&self, name: &str, model: &str, mut base: Profile) -> Profile {
-        let base_link = base.link_bytes_per_s;
-        let link = if self.pcie < BASE.pcie {
+    /// The sheet of a GPU that would reach these rates.
+    pub(super) fn reaching(rates: &Rates, memory_bytes: u64) -> Self {
+        let teraflops = [0, 1].map(|which| rates.flops[which] / EFFICIENCY[which] / 1e12);
+        let memory_gb = memory_bytes as f64 / f64::from(1 << 30);
+        sheet(
+            teraflops,
+            memory_gb,
+            rates.resident_bytes_per_s / GEMV_EFFICIENCY / 1e9,
+            BASE.pcie,
+        )
+    }
+
+    /// The speed of its copies, given that of [`BASE`].
+    pub(super) fn link_bytes_per_s(&self, base_link: f64) -> f64 {
+        if self.pcie < BASE.pcie {
             base_link.min(PCIE_4 / f64::from(1 << (4 - self.pcie)))
         } else {
             base_link
-        };
+        }
+    }
+
+    /// This GPU's profile behind such a `link`, from `base`, which was measured on [`BASE`]. The CPU stays the same.
+    pub(super) fn derive(&self, name: &str, model: &str, link: f64, mut base: Profile) -> Profile {
+        let base_link = base.link_bytes_per_s;
         for curve in &mut base.curves {
             let Some(routine) = Routine::from_name(&curve.routine) else {
                 continue;
@@ -124,9 +153,8 @@ impl DataSheet {
         }
     }
 
-    /// `gemv` is taken to reach nine tenths of the memory's bandwidth.
     pub(super) fn resident_bytes_per_s(&self) -> f64 {
-        0.9e9 * self.memory_gb_per_s
+        GEMV_EFFICIENCY * 1e9 * self.memory_gb_per_s
     }
 
     fn scale(&self, shape: &Shape, base_s: f64, base_link: f64, link: f64) -> f64 {
@@ -166,11 +194,28 @@ mod tests {
     #[test]
     fn deriving_the_base_from_itself_changes_no_time() {
         let base = Profile::built_in(BASE_NAME).unwrap();
-        for (derived, measured) in times(&BASE.derive("", "", base.clone()))
+        for (derived, measured) in times(&BASE.derive("", "", base.link_bytes_per_s, base.clone()))
             .into_iter()
             .zip(times(&base))
         {
             assert!((derived / measured - 1.0).abs() < 1e-9);
+        }
+    }
+
+    #[test]
+    fn a_card_that_is_measured_at_its_sheets_rates_gets_its_sheets_times() {
+        for (name, model, sheet) in DERIVED {
+            let listed = Profile::built_in(name).unwrap();
+            let rates = Rates {
+                flops: [sheet.fp32_tflops * 0.7e12, sheet.fp64_tflops * 0.9e12],
+                link_bytes_per_s: listed.link_bytes_per_s,
+                resident_bytes_per_s: sheet.memory_gb_per_s * 0.9e9,
+            };
+            let probed = Profile::from_rates(model, listed.machine.gpu_memory_bytes, &rates);
+            assert_eq!(probed.machine, listed.machine);
+            for (probed, listed) in times(&probed).into_iter().zip(times(&listed)) {
+                assert!((probed / listed - 1.0).abs() < 1e-9, "{name}");
+            }
         }
     }
 

@@ -9,6 +9,6 @@ mod profile;
 mod reason;
 
 pub use cost::{Model, Prediction};
-pub use derived::DataSheet;
+pub use derived::{DataSheet, Rates};
 pub use profile::{Curve, LibraryFile, Machine, Point, Profile};
 pub use reason::Reason;

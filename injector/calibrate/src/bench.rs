@@ -1,5 +1,6 @@
 //! Timing one call.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
@@ -75,33 +76,43 @@ pub fn resident_speed(gpu: &mut Connection) -> Option<f64> {
         family: Family::Gemv,
         precision: Precision::D,
     };
-    let mut time = |order: usize| {
-        let shape = Shape::typical(routine, false, order as u64);
-        let example = OwnedCall::example(shape, false)?;
-        let (argument, key) = (routine.position("a")?, order as Key);
-        let tag = Tag {
-            argument,
-            key,
-            sizes: (order, order),
-            offset: 0,
-            stride: order,
-            versions: vec![0; BANDS],
-        };
-        let keeping = Keeping {
-            tags: vec![tag],
-            forgotten: Vec::new(),
-        };
-        let runs = (0..20).filter_map(|_| {
-            let began = Instant::now();
-            let kept = gpu
-                .offload_keeping(example.call(), Options::default(), &keeping)
-                .ok()?;
-            (kept.spared_bytes > 0).then(|| began.elapsed().as_secs_f64())
-        });
-        Some((shape.bytes(), runs.reduce(f64::min)?))
+    let mut time = |order| {
+        let shape = Shape::typical(routine, false, order);
+        Some((shape.bytes(), with_kept_inputs(gpu, shape, 20)?))
     };
     let ((few, short_s), (many, long_s)) = (time(500)?, time(7000)?);
     (long_s > short_s).then(|| ((many - few) / (long_s - short_s)).round())
+}
+
+/// The best time of a product over some `runs`, of which the first sends the matrices for the GPU to keep.
+pub fn with_kept_inputs(gpu: &mut Connection, shape: Shape, runs: usize) -> Option<f64> {
+    static KEYS: AtomicU64 = AtomicU64::new(1);
+    let example = OwnedCall::zeroed(shape, false)?;
+    fill(example.call());
+    let tag = |name: &&str| {
+        shape.routine.operand(name)?;
+        let view = example.call().view(name);
+        Some(Tag {
+            argument: shape.routine.position(name)?,
+            key: KEYS.fetch_add(1, Relaxed) as Key,
+            sizes: (view.rows(), view.cols()),
+            offset: 0,
+            stride: view.stride(),
+            versions: vec![0; BANDS],
+        })
+    };
+    let keeping = Keeping {
+        tags: Vec::from_iter(Shape::OPERANDS.iter().filter_map(tag)),
+        forgotten: Vec::new(),
+    };
+    let times = (0..runs).filter_map(|_| {
+        let began = Instant::now();
+        let kept = gpu
+            .offload_keeping(example.call(), Options::default(), &keeping)
+            .ok()?;
+        (kept.spared_bytes > 0).then(|| began.elapsed().as_secs_f64())
+    });
+    times.reduce(f64::min)
 }
 
 /// Runs a call a few times on fresh input, and once more while the last run is much the fastest.

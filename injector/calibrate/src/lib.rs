@@ -4,6 +4,7 @@ mod bench;
 mod card;
 mod cpu;
 mod plan;
+pub mod probe;
 mod quiet;
 mod startup;
 mod timing;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-use gpu_offload_common::machine;
+use gpu_offload_common::card::Card;
 use gpu_offload_common::policy::CpuTime;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile::{self, Machine, Profile, Source};
@@ -134,8 +134,9 @@ pub fn decide(
             .filter(|_| verdict.level == Some(level.get()));
     }
     // Read even if it is not needed here, so that a damaged one is refused before the run.
-    let (profile, source) = profile::for_this_machine(machine::installed_gpu().as_deref())?;
-    outlook.calibrated_on = (source != Source::BuiltIn).then(|| profile.machine.clone());
+    let (profile, source) = profile::for_this_machine(&Card::installed())?;
+    outlook.calibrated_on =
+        matches!(source, Source::Calibration(_)).then(|| profile.machine.clone());
     outlook.built_in = (source == Source::BuiltIn).then(|| profile.name.clone());
     outlook.profile = (!frozen).then_some(profile);
     Ok(Gate::Open(Box::new(outlook)))

@@ -45,6 +45,9 @@ enum Action {
     Serve(serve::Args),
     /// Measure this machine's CPU library and GPU, and store the profile
     Calibrate(gpu_offload_calibrate::Args),
+    /// Measure a card that has no built-in profile briefly, for `gpu-offload estimate`
+    #[command(hide = true)]
+    Probe,
     /// Try the driver and the CUDA libraries, and print a line of JSON for each finding
     Check,
     /// Record a command's calls for `gpu-offload measure`
@@ -89,6 +92,11 @@ fn act() -> Result<ExitCode, Failure> {
         Action::Calibrate(args) => {
             launch::shed_shim()?;
             gpu_offload_calibrate::run(&args, &guests::server()?, &check::python_cuda_folders())?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Action::Probe => {
+            check::find_gpu()?;
+            gpu_offload_calibrate::probe::run(&guests::server()?, &check::python_cuda_folders())?;
             Ok(ExitCode::SUCCESS)
         }
         Action::Check => Ok(check::run()),

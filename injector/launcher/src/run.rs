@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use gpu_offload_common::Problem;
+use gpu_offload_common::card::Card;
 use gpu_offload_common::machine;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::store::{self, Sink};
@@ -204,7 +205,7 @@ impl Args {
         // Looking takes time, which a command that routed nothing is spared.
         if !report.routines.is_empty() {
             let stale = (outlook.calibrated_on)
-                .and_then(|it| machine::staleness(&it, machine::installed_gpu()));
+                .and_then(|it| machine::staleness(&it, Card::installed().name()));
             lines.extend(stale.map(|why| format!("{why}; run `gpu-offload calibrate` again")));
             lines.extend(outlook.built_in.map(|name| {
                 format!("predictions began from the built-in profile {name}; `gpu-offload calibrate` fits them to this machine")

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_offload_client::Start;
+use gpu_offload_common::card::Card;
 use gpu_offload_common::policy::{
     self, Candidate, Conditions, Corrections, Decision, Event, Readiness, Reuse, Route, Sample,
 };
@@ -190,7 +191,7 @@ impl Routing {
 
 impl State {
     fn load(member: &'static Member) -> Option<Self> {
-        let (profile, _) = profile::for_this_machine(machine::installed_gpu().as_deref())
+        let (profile, _) = profile::for_this_machine(&Card::installed())
             .map_err(|problem| member.setup.report_trouble(&problem.cause))
             .ok()?;
         let (model, config) = (Model::new(&profile), &member.setup.config);

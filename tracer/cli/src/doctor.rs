@@ -120,6 +120,10 @@ fn profile() -> Result<String, Problem> {
     }
     Ok(match source {
         Source::Calibration(path) => format!("this machine's calibration, in {}", path.display()),
+        Source::Probe => format!(
+            "one from a brief measurement of {}; `gpu-offload calibrate` makes a closer one",
+            profile.name
+        ),
         _ => format!(
             "the built-in {}; with a GPU, `gpu-offload calibrate` makes a closer one",
             profile.name

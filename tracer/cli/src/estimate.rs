@@ -9,7 +9,7 @@ use clap::Args;
 use gpu_offload_common::Problem;
 use gpu_offload_common::command::Key;
 use gpu_offload_common::policy::Level;
-use gpu_offload_common::profile::{self, Profile, Source};
+use gpu_offload_common::profile::{self, Profile};
 use gpu_offload_common::store::{Ending, Sink};
 use gpu_offload_common::verdict::Verdict;
 use gpu_offload_estimate::{
@@ -66,7 +66,6 @@ pub fn is_reading() -> bool {
 pub fn run(options: &Options) -> Result<(), Problem> {
     crate::memory::stay_within_cgroup();
     let mut profiles = profile::all_named(&options.gpu)?.into_iter();
-    let (profile, source) = profiles.next().map_or_else(machine::profile, Ok)?;
     let page = options.html.as_deref().map(open_page).transpose()?;
     let selection = Selection {
         job: options.job.as_ref().map(|it| it.trim().into()),
@@ -81,6 +80,10 @@ pub fn run(options: &Options) -> Result<(), Problem> {
         workload?
     };
 
+    let named = profiles
+        .next()
+        .map(|(profile, source)| (profile, source, None));
+    let (profile, source, unknown_gpu) = named.map_or_else(machine::probed_profile, Ok)?;
     let stale = machine::staleness(&profile, &source);
     let gpu = Gpu::new(&profile, &source).stale_if(stale.is_some());
     let mut estimate = Estimate::new(&workload, &profile, gpu, options.level, options.min_speedup);
@@ -92,17 +95,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
             .notes
             .push(format!("Run `gpu-offload calibrate`, for {why}."));
     }
-    let unknown_gpu =
-        (options.gpu.is_empty() && source == Source::BuiltIn).then(machine::gpu_model);
-    let unknown_gpu = unknown_gpu
-        .flatten()
-        .filter(|it| Profile::built_in_for_model(it).is_none());
-    if let Some(model) = &unknown_gpu {
-        estimate.notes.push(format!(
-            "No profile is built in for {model}, so this goes by that of a card which should be no faster. \
-             Run `gpu-offload calibrate`, or give --gpu a data sheet."
-        ));
-    }
+    estimate.notes.extend(unknown_gpu.clone());
     // A slower card's no says nothing of this one.
     let is_storable = !options.gpu_per_rank
         && selection.is_everything()

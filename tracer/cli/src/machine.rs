@@ -1,16 +1,19 @@
-//! This machine's GPU and profile, found without loading CUDA.
+//! This machine's GPU and profile.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use gpu_offload_common::Problem;
+use gpu_offload_common::card::Card;
 use gpu_offload_common::machine;
 use gpu_offload_common::profile::{self, Profile, Source};
 
-/// The model of the first NVIDIA GPU, if there is one.
-pub fn gpu_model() -> Option<String> {
-    machine::installed_gpu()
-        .or_else(from_nvidia_smi)
-        .filter(|model| !model.is_empty())
+use crate::sibling;
+
+/// The first NVIDIA GPU.
+pub fn card() -> Card {
+    let mut card = Card::installed();
+    card.model = (card.model.take().or_else(from_nvidia_smi)).filter(|model| !model.is_empty());
+    card
 }
 
 /// Containers and WSL have the tool but not the driver's folder.
@@ -23,13 +26,40 @@ fn from_nvidia_smi() -> Option<String> {
     Some(names.lines().next()?.trim().to_owned())
 }
 
-/// This machine's calibration, or else the nearest built-in profile.
+/// This machine's calibration, or else what is known of its card.
 pub fn profile() -> Result<(Profile, Source), Problem> {
-    profile::for_this_machine(gpu_model().as_deref())
+    profile::for_this_machine(&card())
+}
+
+/// The same, after probing a card of which nothing is known. With it comes a note if that has failed.
+pub fn probed_profile() -> Result<(Profile, Source, Option<String>), Problem> {
+    let card = card();
+    let (profile, source) = profile::for_this_machine(&card)?;
+    if source != Source::BuiltIn || !card.is_unlisted() {
+        return Ok((profile, source, None));
+    }
+    let probe = sibling::command(sibling::INJECTOR)
+        .arg("probe")
+        .stdin(Stdio::null())
+        .output();
+    let said = probe.map_or(String::new(), |it| {
+        String::from_utf8_lossy(&it.stderr).into()
+    });
+    let (profile, source) = profile::for_this_machine(&card)?;
+    let note = (source == Source::BuiltIn).then(|| {
+        let why = said.lines().find_map(|it| it.strip_prefix("error: "));
+        format!(
+            "No profile is built in for {}, and it could not be measured{}. So this goes by a card that \
+             should be no faster. Run `gpu-offload calibrate`, or give --gpu a data sheet.",
+            card.name().as_deref().unwrap_or("this GPU"),
+            why.map_or(String::new(), |why| format!(": {why}"))
+        )
+    });
+    Ok((profile, source, note))
 }
 
 /// Why a calibration no longer describes this machine, if it does not.
 pub fn staleness(profile: &Profile, source: &Source) -> Option<String> {
     let calibrated = matches!(source, Source::Calibration(_));
-    calibrated.then(|| machine::staleness(&profile.machine, gpu_model()))?
+    calibrated.then(|| machine::staleness(&profile.machine, card().name()))?
 }

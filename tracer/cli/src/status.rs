@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     let stale = machine::staleness(&profile, &source);
     let status = Status {
         format_version: 1,
-        installed_gpu: machine::gpu_model(),
+        installed_gpu: machine::card().name(),
         state_dir: store::state_dir()
             .ok()
             .filter(|path| path.to_str().is_some()),
@@ -66,7 +66,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     if options.json {
         return output::print_json(&status);
     }
-    let uncalibrated = options.gpu.is_none() && source == Source::BuiltIn;
+    let uncalibrated = options.gpu.is_none() && matches!(source, Source::BuiltIn | Source::Probe);
     output::print(&text(&status, uncalibrated))
 }
 

@@ -8,7 +8,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use gpu_offload_common::Problem;
-use gpu_offload_common::machine;
+use gpu_offload_common::card::Card;
 use gpu_offload_common::policy::Level;
 use gpu_offload_common::profile;
 use gpu_offload_estimate::MinSpeedup;
@@ -65,9 +65,7 @@ impl Engine {
         let period = Period::new(scope.since, scope.until)?;
         let mut profiles = profile::all_named(&scope.gpu)?;
         if profiles.is_empty() {
-            profiles.push(profile::for_this_machine(
-                machine::installed_gpu().as_deref(),
-            )?);
+            profiles.push(profile::for_this_machine(&Card::installed())?);
         }
         let root = Root::parse(&scope.root)?;
         // In the default dialect `user` is a function, not a column.

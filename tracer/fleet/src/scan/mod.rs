@@ -61,6 +61,7 @@ impl GpuKind {
 enum SourceFields {
     Calibration(PathBuf),
     BuiltIn,
+    Probe,
     File(PathBuf),
 }
 

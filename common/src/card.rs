@@ -1,0 +1,137 @@
+//! The GPU that a job would get, as far as can be told without loading CUDA.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use gpu_offload_model::Profile;
+
+use crate::{Problem, machine, store};
+
+const DRIVER: &str = "/proc/driver/nvidia";
+
+/// A GPU, or the lack of any sign of one.
+#[derive(Clone, Debug, Default)]
+pub struct Card {
+    /// Its model. The driver does not give that under WSL, or in some containers.
+    pub model: Option<String>,
+    /// If it may be a MIG slice, all that tells it from the host's other slices.
+    slice: Option<String>,
+    is_under_wsl: bool,
+    /// Stands for it on this host, whoever has supplied the model.
+    key: u64,
+}
+
+impl Card {
+    /// The one that `CUDA_VISIBLE_DEVICES` names first, or else the first on the bus.
+    pub fn installed() -> Self {
+        let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+        let wanted = visible.split(',').next().unwrap_or("").trim();
+        let read = |folder: PathBuf| fs::read_to_string(folder.join("information")).ok();
+        let gpus = listed(&Path::new(DRIVER).join("gpus"))
+            .into_iter()
+            .map(read);
+        let by_address = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+        let (model, slice) = (first_visible(gpus, wanted, by_address), slice(wanted));
+        let mut hasher = DefaultHasher::new();
+        (machine::host_name(), &model, &slice).hash(&mut hasher);
+        Self {
+            model,
+            slice,
+            is_under_wsl: Path::new("/dev/dxg").exists(),
+            key: hasher.finish(),
+        }
+    }
+
+    /// Its model, followed by `MIG` for a slice, as CUDA's name for that begins.
+    pub fn name(&self) -> Option<String> {
+        let part = if self.slice.is_some() { " MIG" } else { "" };
+        Some(format!("{}{part}", self.model.as_ref()?))
+    }
+
+    /// Whether there is a sign of a GPU that no built-in profile describes. A slice has a part of its
+    /// card's speed, and WSL slows copies down.
+    pub fn is_unlisted(&self) -> bool {
+        let is_unknown = |model: &String| Profile::built_in_name_of(model).is_none();
+        self.slice.is_some() || self.is_under_wsl || self.model.as_ref().is_some_and(is_unknown)
+    }
+
+    /// Its built-in profile, or that of a card which should be no faster.
+    pub fn nearest_built_in(&self) -> Profile {
+        match (&self.slice, &self.model) {
+            (None, Some(model)) => Profile::nearest_built_in(Some(model)),
+            // A name that says nothing gets the slowest.
+            _ => Profile::nearest_built_in(self.is_unlisted().then_some("")),
+        }
+    }
+
+    /// Where the profile that is derived from probing it is kept.
+    pub fn probed_path(&self) -> Result<PathBuf, Problem> {
+        Ok(store::cache_dir()?.join(format!("cards/{:016x}.json", self.key)))
+    }
+}
+
+fn listed(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+    paths.sort();
+    paths
+}
+
+/// The driver has a folder `gpuN/mig/giM` for each slice. Only a whole card's own id rules them out.
+fn slice(wanted: &str) -> Option<String> {
+    let gpus = listed(&Path::new(DRIVER).join("capabilities"));
+    let slices = Vec::from_iter(gpus.iter().flat_map(|gpu| listed(&gpu.join("mig"))));
+    let of_container = env::var("NVIDIA_VISIBLE_DEVICES").unwrap_or_default();
+    let is_named = [wanted, &of_container]
+        .iter()
+        .any(|it| it.starts_with("MIG-"));
+    (is_named || !(slices.is_empty() || wanted.starts_with("GPU-")))
+        .then(|| format!("{wanted} {of_container} {slices:?}"))
+}
+
+/// CUDA numbers faster models first, so a number tells nothing here unless it counts `by_address`.
+fn first_visible(
+    gpus: impl Iterator<Item = Option<String>>,
+    wanted: &str,
+    by_address: bool,
+) -> Option<String> {
+    let mut first = None;
+    for (number, information) in gpus.enumerate() {
+        let information = information.unwrap_or_default();
+        let field = |name| (information.lines()).find_map(|it| Some(it.strip_prefix(name)?.trim()));
+        let model = field("Model:").map(str::to_owned);
+        let by_uuid = wanted.starts_with("GPU-");
+        let is_wanted = match by_uuid {
+            true => field("GPU UUID:").is_some_and(|uuid| uuid.starts_with(wanted)),
+            false => by_address && wanted.parse() == Ok(number),
+        };
+        if is_wanted && model.is_some() {
+            return model;
+        }
+        first = first.or(model);
+    }
+    first
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gpu_is_the_first_that_cuda_is_to_show() {
+        let gpus = [("Small", "GPU-aa11"), ("Large", "GPU-bb22")]
+            .map(|(model, uuid)| Some(format!("Model: \t\t {model}\nGPU UUID: \t {uuid}\n")));
+        for (visible, by_address, model) in [
+            ("", true, "Small"),
+            ("1", true, "Large"),
+            ("1", false, "Small"),
+            ("GPU-bb", false, "Large"),
+            ("7", true, "Small"),
+            ("MIG-cc33", true, "Small"),
+        ] {
+            let found = first_visible(gpus.iter().cloned(), visible, by_address);
+            assert_eq!(found.as_deref(), Some(model), "{visible}");
+        }
+    }
+}
