@@ -40,6 +40,8 @@ class Recording(Attachment):
     def start(self) -> None:
         self.command = Command("gpu-offload-inject", "record-running", str(os.getpid()))
         self.command.await_ready()
+        # Each block has a command of its own, which reads the stacks of its threads.
+        self.command.permit(siblings=True)
         self.command.output.seek(0)
         self.address = self.command.output.read().decode()
         self.said = self.command.said()
@@ -69,7 +71,7 @@ class Routing(Attachment):
     def stop(self) -> None:
         if self.problem:
             return
-        options = ["--report=/dev/stdout", str(os.getpid())]
+        options = ["--report=/proc/self/fd/1", str(os.getpid())]
         try:
             report, said = Command("gpu-offload-inject", "detach", *options).finish()
         except Error as problem:

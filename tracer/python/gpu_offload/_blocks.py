@@ -45,10 +45,6 @@ class Measurement(_modes.Block):
         self._command = Command("gpu-offload", "measure-block", *self._options, recording.address)
         self._command.await_ready()
 
-    def _resume(self) -> None:
-        if self._command:
-            self._command.permit()
-
     def _conclude(self) -> None:
         command, self._command = self._command, None
         if command is None:

@@ -74,11 +74,14 @@ class Command:
         self.permit()
         self.send()
 
-    def permit(self) -> None:
-        """Where Yama needs it, let this command trace us, until it ends or another is permitted."""
+    def permit(self, *, siblings: bool = False) -> None:
+        """Where Yama needs it, let this command trace us, or else all our descendants.
+
+        Each permission replaces the last, and one for the command ends with that.
+        """
         if self._needs_permission:
-            arguments = map(ctypes.c_ulong, (self._process.pid, 0, 0, 0))
-            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *arguments)
+            tracer = os.getpid() if siblings else self._process.pid
+            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (tracer, 0, 0, 0)))
 
     def await_ready(self) -> None:
         """Let it begin, and wait until it says that it has. Raises `Error` if it ends first."""

@@ -29,6 +29,7 @@ class GpuMagics(Magics):
     @cell_magic
     def gpu_measure(self, line: str, cell: str) -> Any:
         """Run the cell on the CPU, and show what a GPU would gain and where the time went."""
+        __tracebackhide__ = True
         options = parse_argstring(self.gpu_measure, line)
         gpu = options.gpu and options.gpu.strip("'\"")
         return self._run(
@@ -41,10 +42,12 @@ class GpuMagics(Magics):
     @cell_magic
     def gpu_offload(self, line: str, cell: str) -> Any:
         """Run the cell's calls on the GPU where that pays, and say what went where and why."""
+        __tracebackhide__ = True
         return self._run(cell, offload, **vars(parse_argstring(self.gpu_offload, line)))
 
     def _run(self, cell: str, make_block: Any, **options: Any) -> Any:
         """Run a cell in the user's namespace, and give its value. Its exceptions are the cell's."""
+        __tracebackhide__ = True
         statements, value = self._compile(cell)
         with contextlib.ExitStack() as stack:
             try:
@@ -63,11 +66,12 @@ class GpuMagics(Magics):
 
     def _compile(self, cell: str) -> tuple[Any, Any]:
         """The code of a cell's statements, and that of its last if that is an expression."""
+        __tracebackhide__ = True
         # Lines are numbered as the notebook shows them. IPython drops leading blank ones.
         skipped = 1 + cell[: len(cell) - len(cell.lstrip())].count("\n")
         source = "\n" * skipped + self.shell.transform_cell(cell)
         compiler = self.shell.compile
-        name = compiler.cache(source, self.shell.execution_count)
+        name = compiler.cache(source, self.shell.displayhook.prompt_count)
         tree = self.shell.transform_ast(compiler.ast_parse(source, filename=name))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         statements = compiler(tree, name, "exec")

@@ -31,9 +31,6 @@ class Block:
     def _begin(self) -> None:
         """The process has taken on its mode."""
 
-    def _resume(self) -> None:
-        """A later block has closed."""
-
     def _conclude(self) -> None:
         """Make its result."""
 
@@ -75,8 +72,6 @@ def end(*blocks: Block) -> None:
         for block in closing:
             _open.remove(block)
         # These run from the last to the first, and each even if another is interrupted.
-        for block in reversed(_open):
-            steps.callback(block._resume)
         steps.callback(_attach)
         steps.callback(_detach_unless_recording)
         for block in closing:
