@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from python.helpers import PRELUDE, processes, python, script
-from support import binary, eventually, read_until, run
+from python.helpers import NO_GPU, PRELUDE, processes, python, script
+from support import ROOT, binary, eventually, read_until, run
 
 
 def test_it_estimates_the_block_alone_and_leaves_nothing(home):
@@ -195,3 +195,9 @@ def test_the_costliest_line_is_the_users():
     """)
     line = 1 + next(i for i, it in enumerate(PRELUDE.splitlines()) if "a @ np.eye" in it)
     assert done.stdout == f"script.py {line}\n"
+
+
+def test_the_manuals_script_runs():
+    manual = (ROOT / "docs/notebook.md").read_text()
+    done = python(manual.split("```python\n")[1].split("```")[0], env=NO_GPU)
+    assert "Where the time went" in done.stdout

@@ -1,5 +1,6 @@
 """The magics, in a real kernel, and their output in a real browser."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def test_an_offloaded_cell_says_what_went_where_and_behaves_as_a_cell(kernel):
 
     failed = kernel.run("%%gpu_offload --force\nproduct(200)\n1 / 0")
     assert (failed.error, len(failed.displayed)) == ("ZeroDivisionError", 1)
+    plain = re.sub("\x1b[^m]*m", "", failed.traceback)
+    assert ("In[3], line 3" in plain, "_magics.py" in plain) == (True, False)
     assert kernel.run("%%gpu_offload\n1 +").error == "SyntaxError"
     assert "from 1 to 10" in kernel.run("%%gpu_offload --level 11\nprint('ran')").printed
     assert "h200" in kernel.run("%%gpu_measure --gpu h1000\nprint('ran')").printed
