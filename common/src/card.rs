@@ -9,6 +9,11 @@ use gpu_offload_model::Profile;
 use crate::{Problem, machine, store};
 
 const DRIVER: &str = "/proc/driver/nvidia";
+/// Where WSL and its containers have NVIDIA's driver. Cards of any make have the same device file.
+const WSL_CUDA: [&str; 2] = [
+    "/usr/lib/wsl/lib/libcuda.so.1",
+    "/usr/lib/x86_64-linux-gnu/libcuda.so.1",
+];
 
 /// A GPU, or the lack of any sign of one.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +43,8 @@ impl Card {
         Self {
             model,
             slice,
-            is_under_wsl: Path::new("/dev/dxg").exists(),
+            is_under_wsl: Path::new("/dev/dxg").exists()
+                && WSL_CUDA.iter().any(|it| Path::new(it).exists()),
             key: hasher.finish(),
         }
     }

@@ -8,7 +8,7 @@ import pytest
 from estimate.synthetic import call, write_trace
 from inject.conftest import control, fake_cuda  # noqa: F401
 from inject.helpers import products, write_profile
-from support import binary, run
+from support import binary, has_gpu, run
 
 pytestmark = pytest.mark.root
 
@@ -17,15 +17,20 @@ GPU = "proc/nvidia/gpus/0000:01:00.0/information"
 WHOLE = {GPU: f"Model: \t\t {H100}\n", "proc/nvidia/capabilities/gpu0/mig/": ""}
 UNKNOWN = {GPU: "Model: \t\t NVIDIA Z9\n"}
 SLICED = WHOLE | {"proc/nvidia/capabilities/gpu0/mig/gi7/access": ""}
-WSL = {"dev/dxg": ""}
+WSL = {"dev/dxg": "", "lib/wsl/lib/libcuda.so.1": ""}
 # Whatever the CPU behind it, this card takes seconds for what an H100 does in milliseconds.
 SLOW = {"GPU_OFFLOAD_FAKE_SLOW": "cublasDgemm_v2:100", "GPU_OFFLOAD_FAKE_NAME": "NVIDIA in hand"}
-MOUNTS = 'mount --bind proc /proc/driver && mount --bind dev /dev && exec "$@"'
+MOUNTS = """set -e
+mount -t overlay none -o lowerdir=lib:/usr/lib /usr/lib
+mount --bind proc /proc/driver
+mount --bind dev /dev
+exec "$@"
+"""
 
 
 def on(files, *arguments, env):
     """Run gpu-offload on a machine whose driver shows these files."""
-    for name, text in ({"proc/": "", "dev/null": ""} | files).items():
+    for name, text in ({"proc/": "", "lib/": "", "dev/null": ""} | files).items():
         Path(name if name.endswith("/") else Path(name).parent).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):
             Path(name).write_text(text)
@@ -42,8 +47,11 @@ def estimate(files, env):
     return json.loads(on(files, "estimate", "--json", trace(), env=env).stdout)
 
 
-def test_a_listed_card_is_not_touched(fake_cuda, control):  # noqa: F811
-    result = estimate(WHOLE, fake_cuda)
+@pytest.mark.parametrize("files", [WHOLE, {"dev/dxg": ""}])
+def test_a_listed_card_or_another_makers_is_not_touched(files, fake_cuda, control):  # noqa: F811
+    if "dev/dxg" in files and has_gpu():
+        pytest.skip("this machine has NVIDIA's driver")
+    result = estimate(files, fake_cuda)
     assert (result["gpu"]["name"], result["verdict"], control.calls) == ("h100", "pays", 0)
 
 

@@ -44,17 +44,20 @@ def test_only_calls_between_enable_and_disable_are_offloaded(gpu, home):
     eventually(lambda: not processes(home))
 
 
-def test_without_force_the_profile_decides(fake_cuda, home):
+def test_without_force_the_profile_decides_whatever_the_commands_verdict(fake_cuda, home):
     write_profile(home, cpu_s=1000, gpu_s=0.001, startup_s=0)
-    python(
-        """
-        gpu_offload.enable()
+    command = script("""
         product(20)
-        product(200)
-        assert gpu_offload.disable()["calls_gpu"] == 1
-        """,
-        env=fake_cuda,
-    )
+        if os.environ.get("LARGE"):
+            assert gpu_offload.enable()
+            product(20)
+            product(200)
+            assert gpu_offload.disable()["calls_gpu"] == 1
+    """)
+    run(binary("gpu-offload"), "measure", *command)
+    (stored,) = home.glob("verdicts/*.json")
+    assert json.loads(stored.read_text())["pays"] is False
+    run(*command, env=fake_cuda | {"LARGE": 1})
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -132,8 +135,9 @@ def test_threads_and_workers_are_offloaded_and_a_worker_may_opt_out(fake_cuda):
     )
 
 
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "TimeoutError", "SystemExit"])
 @pytest.mark.parametrize("block", ["measure()", "offload(force=True)"])
-def test_an_interrupt_at_any_wait_leaves_the_process_as_it_was(fake_cuda, block):
+def test_an_interrupt_at_any_wait_leaves_the_process_as_it_was(fake_cuda, block, error):
     python(
         f"""
         import itertools, subprocess
@@ -141,25 +145,61 @@ def test_an_interrupt_at_any_wait_leaves_the_process_as_it_was(fake_cuda, block)
             global waits
             is_wait = event == "c_call" and function.__name__ in ("recv", "waitpid")
             if is_wait and frame.f_back.f_code.co_name != "__del__" and (waits := waits - 1) == 0:
-                raise KeyboardInterrupt
+                raise {error}
         for count in itertools.count(1):
             waits = count
             sys.setprofile(interrupt)
             try:
                 with gpu_offload.{block}:
                     pass
-            except KeyboardInterrupt:
+            except {error}:
                 pass
             sys.setprofile(None)
             assert children() == [], count
             status = subprocess.check_output(["gpu-offload", "status", "--pid", str(os.getpid())])
-            assert b"not being routed" in status, (count, status)
+            assert b"not being routed" in status and b"records" not in status, (count, status)
             if waits > 0:
                 break
         assert count > 3
         """,
         env=fake_cuda,
     )
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_workers_blocks_and_its_parents_leave_each_other_alone(fake_cuda, method):
+    python(
+        f"""
+        import multiprocessing, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def offloaded():
+            with gpu_offload.offload(force=True) as block:
+                product(200)
+            return block.report and block.report["calls_gpu"]
+        if __name__ == "__main__":
+            gpu_offload.enable(force=True)
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
+                assert pool.apply(offloaded) is None
+                pool.apply(product, [200])
+                assert gpu_offload.disable()["calls_gpu"] == 2
+                assert pool.apply(offloaded) == 1
+
+                assert pool.apply(gpu_offload.enable, [], dict(force=True))
+                with gpu_offload.measure() as m:
+                    pool.apply(product, [200])
+                assert any("is left out" in note for note in m.estimate["notes"])
+                pool.apply(product, [200])
+                assert pool.apply(gpu_offload.disable)["calls_gpu"] == 2
+        """,
+        env=fake_cuda,
+    )
+
+
+def test_under_the_launcher_that_decides(fake_cuda):
+    command = script("assert gpu_offload.enable(); gpu_offload.disable(); product(200)")
+    done = run(binary("gpu-offload"), "run", "--force", *command, env=fake_cuda)
+    assert "disable() has no effect" in done.stderr
+    assert "1 call ran on the GPU" in done.stderr
 
 
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"], ["--", "script.py"]])

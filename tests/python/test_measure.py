@@ -141,6 +141,25 @@ def test_a_fork_that_leaves_the_block_does_not_end_it():
     """)
 
 
+def test_many_blocks_beside_a_forking_pool_and_a_stopped_child_leak_nothing():
+    python("""
+        import multiprocessing, subprocess, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+            with subprocess.Popen(["sleep", "600"]) as stopped:
+                try:
+                    stopped.send_signal(signal.SIGSTOP)
+                    for _ in range(20):
+                        with gpu_offload.measure() as m:
+                            pool.map(product, [50] * 3, 1)
+                            product(50)
+                finally:
+                    stopped.kill()
+        assert any("stopped by a signal" in note for note in m.estimate["notes"])
+        assert Path("/proc/self/maps").read_text().count("memfd:gpu-offload") <= 3
+    """)
+
+
 def test_a_programs_own_settings_are_no_obstacle():
     python("""
         import socket

@@ -45,7 +45,7 @@ def test_a_measured_cell_shows_its_verdict_breakdown_and_lines_as_text(kernel, b
 
 
 def test_an_offloaded_cell_says_what_went_where_and_behaves_as_a_cell(kernel):
-    cell = kernel.run("%%gpu_offload --force\nproduct(200)\nb = np.full((9, 9), np.nan)\nb @ +b;")
+    cell = kernel.run("%%gpu_offload --force\nproduct(200)\nb = np.full((9, 9), np.nan)\nb @ +b; #")
     summary = cell.displayed[0]["text/plain"]
     assert ("1 on the GPU" in summary, "1 on the CPU (" in summary) == (True, True)
     assert (cell.value, cell.printed) == (None, "")

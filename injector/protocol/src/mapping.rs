@@ -23,7 +23,7 @@ const WINDOW_ROWS: usize = 1024;
 const WINDOW_BYTES: usize = (WINDOW_ROWS * size_of::<Calls>()).next_multiple_of(PAGE);
 
 /// Where the shared memory is found.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     segment: i32,
     /// The same segment's id means other memory in another IPC namespace, or on another host.
@@ -134,6 +134,15 @@ impl Shared {
             capacity: self.capacity,
             ..Self::of(segment)
         }
+    }
+
+    /// Unmaps the start of the file of rows.
+    ///
+    /// # Safety
+    /// It is called once, and no copy of this claims or reads a row afterwards.
+    pub unsafe fn unmap_rows(self) {
+        // SAFETY: the original is never dropped, and by the caller's promise its memory is not used.
+        drop(self.first.map(|it| unsafe { std::ptr::read(it) }));
     }
 
     /// Whether any process but this one still has it.

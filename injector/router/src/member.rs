@@ -45,6 +45,13 @@ impl Member {
         (self.setup.shared?).claim_row(own.as_deref_mut().unwrap_or(&mut spare))
     }
 
+    /// Lets go of the rows that were used last.
+    pub fn forget_rows(&self) {
+        if let Ok(mut cursor) = self.cursor.try_lock() {
+            *cursor = Cursor::default();
+        }
+    }
+
     /// Its entry in the ledger, brought up to date.
     pub fn entry(&self) -> Option<&'static Process> {
         let entry = self.entry_as_it_is()?;

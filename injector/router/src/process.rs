@@ -63,6 +63,7 @@ impl Process {
     pub fn release() {
         // SAFETY: it is null or came from a box that is never freed.
         if let Some(process) = unsafe { CURRENT.swap(ptr::null_mut(), AcqRel).as_ref() } {
+            process.member.forget_rows();
             process.routing.release();
             process.gpu.disconnect();
             process.keeper.forget_all();

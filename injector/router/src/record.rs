@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
 use std::ptr;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use gpu_offload_common::Shape;
@@ -52,6 +53,7 @@ impl Recording {
         (shape, repeats): (Shape, [u8; 2]),
         depth: u32,
     ) -> Self {
+        member.setup.recordings.fetch_add(1, SeqCst);
         let mut recording = Self {
             member,
             library,
@@ -90,6 +92,7 @@ impl Recording {
                 );
             }
         }
+        self.member.setup.recordings.fetch_sub(1, SeqCst);
     }
 
     fn open_row(&self, open: &mut OpenRows) -> Option<Row> {

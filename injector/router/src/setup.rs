@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use gpu_offload_common::command::Identity;
@@ -11,6 +11,8 @@ use gpu_offload_common::{Reason, Routine, rank};
 use gpu_offload_protocol::{Ledger, Mode, Shared, ShimConfig, Tally, unix_ns};
 
 use crate::host;
+
+const ENDED: u64 = 1 << 63;
 
 static CURRENT: AtomicPtr<Setup> = AtomicPtr::new(ptr::null_mut());
 
@@ -36,6 +38,8 @@ pub struct Setup {
     /// The process that it was loaded into, which its forks descend from.
     pub pid: u32,
     uses_cuda: AtomicBool,
+    /// How many calls are being recorded, or [`ENDED`].
+    pub(crate) recordings: AtomicU64,
 }
 
 /// The set-up. Panics unless one has been [installed](Setup::install).
@@ -72,9 +76,25 @@ impl Setup {
             loaded_ns: unix_ns(),
             pid: std::process::id(),
             uses_cuda: AtomicBool::new(false),
+            recordings: AtomicU64::new(0),
         }));
         CURRENT.store(setup, SeqCst);
         setup
+    }
+
+    /// Unmaps the recorded rows unless a call may yet need them, so that a process which is measured
+    /// again and again does not run out of mappings.
+    ///
+    /// # Safety
+    /// No more calls begin under this set-up.
+    pub unsafe fn end_recording(&self) {
+        if let (Some(shared), Ok(_)) = (
+            self.shared,
+            self.recordings.compare_exchange(0, ENDED, SeqCst, SeqCst),
+        ) {
+            // SAFETY: only calls that are being recorded claim rows, and the exchange succeeds once.
+            unsafe { shared.unmap_rows() };
+        }
     }
 
     /// The run's counts, if there is a launcher to read them.

@@ -92,5 +92,9 @@ fn release() -> Answer {
     }
     known::LEAST_OPS.store(u64::MAX, SeqCst);
     Process::release();
+    if STATUS.state() == State::Off {
+        // SAFETY: the shim is off and no thread is past that check. Only a new set-up turns it on.
+        unsafe { setup().end_recording() };
+    }
     Answer::Released
 }

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 from dataclasses import dataclass, field
@@ -59,17 +60,22 @@ class Routing(Attachment):
     """Calls run on the GPU where that pays."""
 
     report: dict[str, Any] | None = None
+    # Whether a launcher or a parent process was routing it already. That is left as it is.
+    is_inherited: bool = False
 
     def start(self) -> None:
         options = ["--from-within", "--quiet", *self.options]
         options.append(str(os.getpid()))
         try:
-            _, self.said = Command("gpu-offload-inject", "attach", *options).finish()
+            output, self.said = Command("gpu-offload-inject", "attach", *options).finish()
         except Error as problem:
             raise Error(f"running on the CPU: {problem}") from None
+        if output == b"inherited\n":
+            self.is_inherited = True
+            self.said = ["its calls are routed, and reported, by its launcher or a parent process"]
 
     def stop(self) -> None:
-        if self.problem:
+        if self.problem or self.is_inherited:
             return
         options = ["--report=/proc/self/fd/1", str(os.getpid())]
         try:
@@ -80,3 +86,16 @@ class Routing(Attachment):
             raise
         self.said += [line for line in said if not line.endswith(" is back on the CPU")]
         self.report = json.loads(report)
+
+    @classmethod
+    def leave_inherited(cls) -> bool:
+        """End any routing that a parent has passed on. Returns False if it cannot be ended."""
+        if not hasattr(ctypes.CDLL(None), "gpu_offload_status"):
+            return True
+        try:
+            status = Command("gpu-offload-inject", "status", "--json", f"--pid={os.getpid()}")
+            if json.loads(status.finish()[0])["routed"]:
+                cls([]).stop()
+        except Error:
+            return False
+        return True

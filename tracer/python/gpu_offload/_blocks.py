@@ -12,6 +12,9 @@ from . import _modes, _views
 from ._attachments import Recording, Routing
 from ._commands import Command, Error
 
+# How the summary of a stretch with nothing in it begins.
+_NO_CALL = "the command made no call"
+
 
 class Measurement(_modes.Block):
     """What `measure` returns. Once its block has ended, `print` or a notebook shows the verdict."""
@@ -104,6 +107,9 @@ class Offloading(_modes.Block):
             lines += [str(it.problem)] if it.problem else it.said
             if trouble := it.problem or (self._report or {}).get("reason"):
                 _modes.say(str(trouble), self)
+        lines = [line for line in lines if not line.startswith(_NO_CALL)]
+        if self._report and not self._report["routines"]:
+            lines.append("there was no call large enough to offload")
         self._summary = tuple(lines) or ("it ran on the CPU, since it was being measured",)
         self._attachments = []
 

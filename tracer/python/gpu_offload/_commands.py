@@ -114,7 +114,7 @@ class Command:
         self._socket.close()
         try:
             status = self._process.wait()
-        except KeyboardInterrupt:
+        except BaseException:
             # What it has begun to do to this process must be over before anything else is done.
             self._process.wait()
             raise
@@ -133,7 +133,7 @@ class Command:
         with self.output:
             try:
                 self.admit()
-            except KeyboardInterrupt:
+            except BaseException:
                 with contextlib.suppress(Error):
                     self.wait()
                 raise

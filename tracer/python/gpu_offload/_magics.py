@@ -48,7 +48,7 @@ class GpuMagics(Magics):
     def _run(self, cell: str, make_block: Any, **options: Any) -> Any:
         """Run a cell in the user's namespace, and give its value. Its exceptions are the cell's."""
         __tracebackhide__ = True
-        statements, value = self._compile(cell)
+        statements, value, is_silenced = self._compile(cell)
         with contextlib.ExitStack() as stack:
             try:
                 block: Measurement | Offloading = make_block(**options)
@@ -62,10 +62,10 @@ class GpuMagics(Magics):
             namespaces = self.shell.user_global_ns, self.shell.user_ns
             exec(statements, *namespaces)
             result = value and eval(value, *namespaces)
-        return None if cell.rstrip().endswith(";") else result
+        return None if is_silenced else result
 
-    def _compile(self, cell: str) -> tuple[Any, Any]:
-        """The code of a cell's statements, and that of its last if that is an expression."""
+    def _compile(self, cell: str) -> tuple[Any, Any, bool]:
+        """The code of a cell's statements, that of a final expression, and whether `;` ends it."""
         __tracebackhide__ = True
         # Lines are numbered as the notebook shows them. IPython drops leading blank ones.
         skipped = 1 + cell[: len(cell) - len(cell.lstrip())].count("\n")
@@ -73,6 +73,9 @@ class GpuMagics(Magics):
         compiler = self.shell.compile
         name = compiler.cache(source, self.shell.displayhook.prompt_count)
         tree = self.shell.transform_ast(compiler.ast_parse(source, filename=name))
-        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        statements = compiler(tree, name, "exec")
-        return statements, last and compiler(ast.Expression(last.value), name, "eval")
+        if not (tree.body and isinstance(tree.body[-1], ast.Expr)):
+            return compiler(tree, name, "exec"), None, True
+        last = tree.body.pop()
+        rest = source.split("\n")[last.end_lineno - 1].encode()[last.end_col_offset :]
+        value = compiler(ast.Expression(last.value), name, "eval")
+        return compiler(tree, name, "exec"), value, rest.lstrip().startswith(b";")

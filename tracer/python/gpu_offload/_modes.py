@@ -89,25 +89,29 @@ def enable(block: Block) -> bool:
             if former in _open:
                 _open.remove(former)
             begin(block)
-            atexit.unregister(disable)
-            atexit.register(disable)
-        if isinstance(_attachment, Routing) and _attachment.problem:
-            end(_enabled)
+        routing = _attachment
+        if not isinstance(routing, Routing):
             return False
-        return isinstance(_attachment, Routing)
+        # What is inherited can end at any time, so the next call has to look again.
+        if routing.problem or routing.is_inherited:
+            end(_enabled)
+        return not routing.problem
 
 
 def disable() -> Block | None:
     """Close every block that offloads, and return that of `enable` if it was among them."""
     with _lock:
         enabled = _enabled if _enabled in _open else None
+        is_own = _attachment is not None and not getattr(_attachment, "is_inherited", False)
         end(*(block for block in _open if block._kind is Routing))
+        if not is_own and not Routing.leave_inherited():
+            say("disable() has no effect under `gpu-offload run` or a preloaded shim")
         return enabled
 
 
-def say(line: str, block: Block) -> None:
-    """Tell the user something about a block, unless they have been told or will be."""
-    if line not in _said and not block._is_displayed and sys.stderr:
+def say(line: str, block: Block | None = None) -> None:
+    """Tell the user, unless they have been told or will see it in the block's result."""
+    if line not in _said and not (block and block._is_displayed) and sys.stderr:
         _said.add(line)
         print(f"gpu-offload: {line}", file=sys.stderr)
 
@@ -141,24 +145,36 @@ def _detach_unless_recording() -> None:
         _attachment.stop()
     except Error as problem:
         _attachment.problem = _attachment.problem or problem
-    except KeyboardInterrupt:
-        # The process must not stay in the mode of a block that has ended.
-        _detach_unless_recording()
+    except BaseException:
+        # A signal's handler has raised, and the process must not stay in a mode that has ended.
+        with contextlib.suppress(Error):
+            _attachment.stop()
         raise
-    _attachment = None
+    finally:
+        _attachment = None
+
+
+@atexit.register
+def _at_exit() -> None:
+    """Only closing a block finds out that the GPU could not be used."""
+    if _enabled:
+        end(_enabled)
 
 
 def _after_fork() -> None:
-    """A child goes on routing. If it is being recorded, that is its parent's to end."""
+    """A child stays in the mode that it was forked in, until its parent ends that."""
     global _lock, _attachment
     _lock = threading.RLock()
-    atexit.unregister(disable)
-    if isinstance(_attachment, Recording):
-        if _attachment.command:
-            _attachment.command.disown()
-        _attachment = None
-        while _open:
-            _open.pop()._disown()
+    if isinstance(_attachment, Recording) and _attachment.command:
+        _attachment.command.disown()
+    _attachment = None
+    while _open:
+        _open.pop()._disown()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+# A fork while a command is being started would inherit a pipe whose end `subprocess` waits for.
+os.register_at_fork(
+    before=lambda: _lock.acquire(),
+    after_in_parent=lambda: _lock.release(),
+    after_in_child=_after_fork,
+)

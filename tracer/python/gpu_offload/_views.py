@@ -75,8 +75,9 @@ def of_estimate(estimate: Mapping[str, Any]) -> View:
         parts.append(Row(rest_s, rest_s / wall_s, "smaller parts"))
     sites = [_site(it, wall_s) for it in notable("call_sites")]
     tables = {"Where the time went": parts, "The lines whose calls cost most": sites}
+    others = [f"With {it['name']}: {it['speedup']:.2f}x." for it in estimate["gpus"][1:]]
     return View(
-        estimate["reason"],
+        " ".join([estimate["reason"], *others]),
         {title: rows for title, rows in tables.items() if rows},
         [*estimate["notes"], *estimate["advice"]],
     )
@@ -105,4 +106,4 @@ def _html_row(row: Row) -> str:
 
 
 def _time(seconds: float) -> str:
-    return f"{seconds * 1e3:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"

@@ -1,7 +1,7 @@
 //! `gpu-offload-inject attach`.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -96,6 +96,16 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
     }
 
     let mut has_any_blas = match attach(target, &config)? {
+        Outcome::AlreadyRouted(earlier) if earlier.mode == Mode::Record => {
+            return Err(match args.from_within {
+                true => Problem::new("it is being measured from outside", ""),
+                false => failed(io::Error::other("`gpu-offload measure` is recording it")),
+            });
+        }
+        // The Python package then knows that it is not for it to detach.
+        Outcome::AlreadyRouted(_) if args.from_within => {
+            return writeln!(io::stdout(), "inherited").map_err(failed);
+        }
         Outcome::AlreadyRouted(earlier) => {
             tell(format!(
                 "{target} is being routed already, with the settings that it was given then"
@@ -170,7 +180,8 @@ impl Args {
                 }
                 Gate::Open(Box::default())
             }
-            false => gate::decide(&job, &hashes, estimate, self.level, false, warn)?,
+            // A verdict on the whole command says nothing of the block that asks.
+            false => gate::decide(&job, &hashes, estimate, self.level, self.from_within, warn)?,
         };
         Ok(match gate {
             Gate::Closed(why) => Err(why),
@@ -195,6 +206,13 @@ impl Args {
 pub fn attach_descendants(target: &Target, config: &ShimConfig) -> (usize, bool) {
     let (mut count, mut has_blas) = (0, false);
     target.for_each_descendant(&mut |child| match attach(child, config) {
+        Ok(Outcome::AlreadyRouted(its))
+            if its.ledger != config.ledger && [its.mode, config.mode].contains(&Mode::Record) =>
+        {
+            say(&format!(
+                "{child} is left out, since it is being measured or offloaded already"
+            ));
+        }
         Ok(outcome) => {
             count += 1;
             has_blas |= matches!(outcome, Outcome::Routed { has_blas: true, .. });
@@ -217,12 +235,8 @@ pub fn attach(target: &Target, config: &ShimConfig) -> Result<Outcome, Problem> 
     let prepare = |stopped: Stopped| {
         let found = Shim::find(&stopped.image)?;
         if let Some(shim) = found.as_ref().filter(|it| it.is_on(&stopped.image.memory)) {
-            return match shim.config(&stopped.image.memory).unwrap_or_default() {
-                it if it.mode == Mode::Record => {
-                    Err(io::Error::other("`gpu-offload measure` is recording it"))
-                }
-                it => Ok(Outcome::AlreadyRouted(Box::new(it))),
-            };
+            let config = shim.config(&stopped.image.memory).unwrap_or_default();
+            return Ok(Outcome::AlreadyRouted(Box::new(config)));
         }
         let dlopen = find_dlopen(&stopped.image)?;
         let mut thread = Borrowed::choose(stopped, &mut inspector)?;

@@ -97,9 +97,17 @@ pub fn detach_all(target: &Target) -> Result<Box<Ledger>, Problem> {
         Err(error) if it.folder().is_ok() => Err(it.problem("detach from", &error)),
         _ => Ok(()),
     };
-    let outcome = detach(target);
-    target
-        .for_each_descendant(&mut |child| _ = detach(child).map_err(|problem| say(&problem.cause)));
+    // A Python process that has attached itself names itself as the launcher, and is left to detach itself.
+    let launcher = |it: &Target| {
+        let (image, shim) = attached(it).ok()??;
+        shim.config(&image.memory)?.launcher.filter(|&pid| pid != 0)
+    };
+    let (own, outcome) = (launcher(target), detach(target));
+    target.for_each_descendant(&mut |child| {
+        if launcher(child).is_none_or(|it| Some(it) == own) {
+            _ = detach(child).map_err(|problem| say(&problem.cause));
+        }
+    });
     outcome.map(|()| ledger().unwrap_or(earlier))
 }
 

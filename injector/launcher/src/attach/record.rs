@@ -35,10 +35,25 @@ pub fn run(args: &Args) -> Result<(), Problem> {
         ledger: Some(address.clone()),
         ..ShimConfig::default()
     };
-    if let Outcome::AlreadyRouted(_) = begin::attach(&target, &config)? {
+    if let Outcome::AlreadyRouted(earlier) = begin::attach(&target, &config)? {
+        let doing = if earlier.mode == Mode::Record {
+            "measuring"
+        } else {
+            "offloading"
+        };
+        let (who, cure) = match earlier.is_attached {
+            true => (
+                "a parent process or `gpu-offload attach`",
+                "measure in the parent, or end that first",
+            ),
+            false => (
+                "its launcher or a preloaded shim",
+                "start it without `gpu-offload run`, `measure` or LD_PRELOAD",
+            ),
+        };
         return Err(Problem::new(
-            format!("cannot measure {target}: its calls are being offloaded from outside"),
-            "start it without `gpu-offload run` or LD_PRELOAD, or detach it",
+            format!("cannot measure {target}: {who} is {doing} it"),
+            cure,
         ));
     }
     begin::attach_descendants(&target, &config);

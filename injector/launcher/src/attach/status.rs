@@ -114,8 +114,8 @@ impl Status {
         ledger: Option<&Ledger>,
     ) -> Self {
         let explanation = match config.mode {
-            Mode::Record => "`gpu-offload measure` only records its calls",
             _ if !is_on => "it has been detached, or `attach` did not finish",
+            Mode::Record => "`gpu-offload measure` only records its calls",
             _ if config.is_attached => "it has been attached",
             _ if config.launcher.is_some() => "`gpu-offload run` started it",
             _ => "it was started with the shim preloaded",

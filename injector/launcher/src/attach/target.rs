@@ -27,6 +27,8 @@ pub struct Target {
     started: u64,
     /// What its program was told at its start, which differs after each `exec`.
     auxiliary: Option<HashMap<u64, u64>>,
+    /// Whether it was found as a descendant of the one that was named.
+    is_descendant: bool,
 }
 
 impl fmt::Display for Target {
@@ -47,6 +49,7 @@ impl Target {
             name: stat.comm,
             started: stat.starttime,
             auxiliary: live_thread(stat.pid).ok().and_then(|it| it.auxv().ok()),
+            is_descendant: false,
         })
     }
 
@@ -95,8 +98,9 @@ impl Target {
         for pid in Vec::from_iter(children.map(|it| it.pid)) {
             if pid as u32 != std::process::id()
                 && !shares_memory(pid)
-                && let Ok(child) = Self::find(pid)
+                && let Ok(mut child) = Self::find(pid)
             {
+                child.is_descendant = true;
                 visit(&child);
                 child.for_each_descendant(visit);
             }
@@ -109,13 +113,22 @@ impl Target {
         mut work: impl FnMut(Stopped) -> io::Result<T> + Send,
     ) -> io::Result<T> {
         let began = Instant::now();
+        // A job may keep some of its children stopped for good.
+        let is_set_aside = || {
+            self.is_descendant
+                && self
+                    .folder()
+                    .is_ok_and(|it| it.stat().is_ok_and(|it| it.state == 'T'))
+        };
         loop {
             let attempt = Instant::now();
             self.folder()?;
             // Ctrl-C and Ctrl-Z wait until it runs again.
             match without_signals(|| gpu_offload_ptrace::stop(self.pid, &mut work)) {
                 Err(error)
-                    if error.kind() == ErrorKind::WouldBlock && began.elapsed() < PATIENCE =>
+                    if error.kind() == ErrorKind::WouldBlock
+                        && began.elapsed() < PATIENCE
+                        && !is_set_aside() =>
                 {
                     // It runs for most of the time.
                     thread::sleep(3 * attempt.elapsed().min(Duration::from_millis(50)));
