@@ -79,6 +79,15 @@ def test_ranks_that_are_bound_to_their_own_cpus_are_not_too_many_threads(ids, is
     assert any("threads compute at once" in line for line in advice) == is_blamed
 
 
+@pytest.mark.parametrize(("callers", "threads"), [(2, 2), (4, 1)])
+def test_a_good_library_under_the_programs_own_threads_gets_its_share_of_cpus(callers, threads):
+    rows = [call(0, 100, tid=100 + it, library="/opt/libblas.so.3") for it in range(callers)]
+    busy = {"trace_ran_ns": 400 * 10**9, "trace_cpus": 4.0, "trace_threads": 4, "cpus": 4.0}
+    result = estimate(write_trace(rows, wall=100, cpu_core_flops=5e10, cpu_vector_bits=256, **busy))
+    said = " ".join([result["reason"], *result["advice"]])
+    assert f"`LD_PRELOAD=libopenblas.so.0 OPENBLAS_NUM_THREADS={threads} COMMAND`" in said
+
+
 def test_several_gpus_are_compared_in_one_table():
     trace = write_trace([call(2, 6)], wall=10)
     fast, slow = write_profile("fast.json"), write_profile("slow.json", slower=100)

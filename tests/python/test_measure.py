@@ -209,7 +209,8 @@ def test_a_killed_interpreter_leaves_no_process(children, home):
 def test_the_costliest_line_is_the_users():
     done = python("""
         with gpu_offload.measure() as m:
-            while time.process_time() < 2: product(600)
+            until = time.monotonic() + 2
+            while time.monotonic() < until: product(600)
         print(m.estimate["call_sites"][0]["file"], m.estimate["call_sites"][0]["line"])
     """)
     line = 1 + next(i for i, it in enumerate(PRELUDE.splitlines()) if "a @ np.eye" in it)

@@ -27,8 +27,8 @@ def kernel(fake_cuda):
 
 
 def test_a_measured_cell_shows_its_verdict_breakdown_and_lines_as_text(kernel, browser):  # noqa: F811
-    line = f"while time.process_time() < until: a @ a  # {HOSTILE}"
-    set_up = "a, until = np.ones((700, 700)), time.process_time() + 2"
+    line = f"while time.monotonic() < until: a @ a  # {HOSTILE}"
+    set_up = "a, until = np.ones((700, 700)), time.monotonic() + 2"
     cell = kernel.run(f"%%gpu_measure --gpu a100\n\n{set_up}\n{line}\nlen(a)")
     assert (cell.value, cell.printed, kernel.run("a.shape").value) == ("700", "", "(700, 700)")
 

@@ -39,9 +39,7 @@ pub fn run(server: &Path, cuda_folders: &[PathBuf]) -> Result<(), Problem> {
             ],
         })
     };
-    let rates = rates();
-    connection.close_and_wait();
-    let rates = rates.ok_or_else(|| unfit("the GPU could not keep a matrix of 400 MB"))?;
+    let rates = rates().ok_or_else(|| unfit("the GPU could not keep a matrix of 400 MB"))?;
     let mut profile = Profile::from_rates(&description.gpu, description.memory_bytes, &rates);
     (profile.created, profile.startup_s, profile.exit_s) = (store::now(), seconds, 0.0);
     profile.machine.cuda = description.cuda;

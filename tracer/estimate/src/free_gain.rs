@@ -23,9 +23,9 @@ impl FreeGain {
         let library = baseline
             .slow_library()
             .filter(|_| workload.wall_s > LEAST_FREE_SPEEDUP * best_s);
+        let per_call = threads_per_call(workload, baseline.cpus);
         let threads = format!(
-            "OMP_NUM_THREADS={0} OPENBLAS_NUM_THREADS={0} MKL_NUM_THREADS={0}",
-            threads_per_call(workload, baseline.cpus)
+            "OMP_NUM_THREADS={per_call} OPENBLAS_NUM_THREADS={per_call} MKL_NUM_THREADS={per_call}"
         );
         let has_more_cores = best_s > LEAST_FREE_SPEEDUP * all_cores_s;
         let (means, variables) = match library {
@@ -33,6 +33,14 @@ impl FreeGain {
             Some(it) if has_more_cores => (
                 "a good library and all its cores",
                 format!("{} {threads}", cure(workload, &it.path)),
+            ),
+            // A threaded library under a program's own threads would have too many.
+            Some(it) if per_call < baseline.cpus.ceil() => (
+                "a good library",
+                format!(
+                    "{} OPENBLAS_NUM_THREADS={per_call}",
+                    cure(workload, &it.path)
+                ),
             ),
             Some(it) => ("a good library", cure(workload, &it.path)),
             None if has_more_cores => ("all the cores that it may use", threads),
