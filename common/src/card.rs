@@ -16,36 +16,34 @@ const WSL_CUDA: [&str; 2] = [
 ];
 
 /// A GPU, or the lack of any sign of one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Card {
     /// Its model. The driver does not give that under WSL, or in some containers.
     pub model: Option<String>,
     /// If it may be a MIG slice, all that tells it from the host's other slices.
     slice: Option<String>,
     is_under_wsl: bool,
-    /// Stands for it on this host, whoever has supplied the model.
-    key: u64,
+    /// The model as the driver gave it. It names the probed profile's file, which `run` must find too
+    /// where `estimate` has filled in `model` from `nvidia-smi`.
+    driver_model: Option<String>,
 }
 
 impl Card {
     /// The one that `CUDA_VISIBLE_DEVICES` names first, or else the first on the bus.
     pub fn installed() -> Self {
         let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
-        let wanted = visible.split(',').next().unwrap_or("").trim();
         let read = |folder: PathBuf| fs::read_to_string(folder.join("information")).ok();
-        let gpus = listed(&Path::new(DRIVER).join("gpus"))
+        let gpus = sorted_entries(&Path::new(DRIVER).join("gpus"))
             .into_iter()
             .map(read);
         let by_address = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
-        let (model, slice) = (first_visible(gpus, wanted, by_address), slice(wanted));
-        let mut hasher = DefaultHasher::new();
-        (machine::host_name(), &model, &slice).hash(&mut hasher);
+        let model = first_visible(gpus, &visible, by_address);
         Self {
+            driver_model: model.clone(),
             model,
-            slice,
+            slice: slice(first_device(&visible)),
             is_under_wsl: Path::new("/dev/dxg").exists()
                 && WSL_CUDA.iter().any(|it| Path::new(it).exists()),
-            key: hasher.finish(),
         }
     }
 
@@ -66,28 +64,34 @@ impl Card {
     pub fn nearest_built_in(&self) -> Profile {
         match (&self.slice, &self.model) {
             (None, Some(model)) => Profile::nearest_built_in(Some(model)),
-            // A name that says nothing gets the slowest.
-            _ => Profile::nearest_built_in(self.is_unlisted().then_some("")),
+            _ if self.is_unlisted() => Profile::slowest_built_in(),
+            _ => Profile::nearest_built_in(None),
         }
     }
 
     /// Where the profile that is derived from probing it is kept.
     pub fn probed_path(&self) -> Result<PathBuf, Problem> {
-        Ok(store::cache_dir()?.join(format!("cards/{:016x}.json", self.key)))
+        let mut hasher = DefaultHasher::new();
+        (machine::host_name(), &self.driver_model, &self.slice).hash(&mut hasher);
+        Ok(store::cache_dir()?.join(format!("cards/{:016x}.json", hasher.finish())))
     }
 }
 
-fn listed(folder: &Path) -> Vec<PathBuf> {
+fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
     paths.sort();
     paths
 }
 
+fn first_device(visible: &str) -> &str {
+    visible.split(',').next().unwrap_or("").trim()
+}
+
 /// The driver has a folder `gpuN/mig/giM` for each slice. Only a whole card's own id rules them out.
 fn slice(wanted: &str) -> Option<String> {
-    let gpus = listed(&Path::new(DRIVER).join("capabilities"));
-    let slices = Vec::from_iter(gpus.iter().flat_map(|gpu| listed(&gpu.join("mig"))));
+    let gpus = sorted_entries(&Path::new(DRIVER).join("capabilities"));
+    let slices = Vec::from_iter(gpus.iter().flat_map(|gpu| sorted_entries(&gpu.join("mig"))));
     let of_container = env::var("NVIDIA_VISIBLE_DEVICES").unwrap_or_default();
     let is_named = [wanted, &of_container]
         .iter()
@@ -99,9 +103,10 @@ fn slice(wanted: &str) -> Option<String> {
 /// CUDA numbers faster models first, so a number tells nothing here unless it counts `by_address`.
 fn first_visible(
     gpus: impl Iterator<Item = Option<String>>,
-    wanted: &str,
+    visible: &str,
     by_address: bool,
 ) -> Option<String> {
+    let wanted = first_device(visible);
     let mut first = None;
     for (number, information) in gpus.enumerate() {
         let information = information.unwrap_or_default();
@@ -130,8 +135,8 @@ mod tests {
             .map(|(model, uuid)| Some(format!("Model: \t\t {model}\nGPU UUID: \t {uuid}\n")));
         for (visible, by_address, model) in [
             ("", true, "Small"),
-            ("1", true, "Large"),
-            ("1", false, "Small"),
+            ("1,0", true, "Large"),
+            ("1,0", false, "Small"),
             ("GPU-bb", false, "Large"),
             ("7", true, "Small"),
             ("MIG-cc33", true, "Small"),

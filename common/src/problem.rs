@@ -29,6 +29,16 @@ impl Problem {
         ExitCode::FAILURE
     }
 
+    /// The problem that another of our programs has reported, from its standard error.
+    pub fn from_stderr(stderr: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(stderr);
+        let line = |label| {
+            text.lines()
+                .find_map(|line| line.trim().strip_prefix(label))
+        };
+        Some(Self::new(line("error: ")?, line("fix: ")?))
+    }
+
     /// `text` with its control characters escaped, so that a name cannot steer the terminal.
     pub fn printable(text: &str) -> String {
         let mut shown = String::with_capacity(text.len());

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from support import binary, compile_program, run
-from support.processes import Argument
+from support.processes import Argument, with_home
 
 PROGRAMS = Path(__file__).parent / "programs"
 OPENBLAS = "-l:libopenblas.so.0"
@@ -47,11 +47,10 @@ def inject(*arguments: Argument, **options: Any) -> Outcome:
 def servers(home: Path) -> dict[int, str]:
     """The address of each running server of this test, by its id."""
     found = {}
-    for process in Path("/proc").glob("[0-9]*"):
+    for process in with_home(home):
         with contextlib.suppress(OSError):
             program, *arguments = (process / "cmdline").read_text(errors="replace").split("\0")
-            is_server = program.endswith("gpu-offload-server")
-            if is_server and f"GPU_OFFLOAD_HOME={home}\0" in (process / "environ").read_text():
+            if program.endswith("gpu-offload-server"):
                 found[int(process.name)] = json.loads(arguments[0])["address"]
     return found
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from support import run
+from support.processes import with_home
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -45,8 +46,7 @@ def python(code: str, **options: Any) -> subprocess.CompletedProcess[str]:
 def processes(home: Path) -> list[str]:
     """The programs that are running with this test's state folder."""
     found = []
-    for process in Path("/proc").glob("[0-9]*"):
+    for process in with_home(home):
         with contextlib.suppress(OSError):
-            if f"GPU_OFFLOAD_HOME={home}\0".encode() in (process / "environ").read_bytes():
-                found.append((process / "exe").readlink().name)
+            found.append((process / "exe").readlink().name)
     return found

@@ -72,6 +72,16 @@ def run(
     return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
 
 
+def with_home(home: Path) -> list[Path]:
+    """The folders in /proc of the running processes that have this GPU_OFFLOAD_HOME."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"GPU_OFFLOAD_HOME={home}\0".encode() in (process / "environ").read_bytes():
+                found.append(process)
+    return found
+
+
 def eventually(condition: Callable[[], T], timeout: float = 90) -> T:
     """Wait until `condition` gives something true, and return that."""
     deadline = time.monotonic() + timeout

@@ -54,7 +54,12 @@ impl Profile {
     /// The profile of a GPU that has been measured briefly.
     pub fn from_rates(model: &str, memory_bytes: u64, rates: &Rates) -> Self {
         let base = Self::built_in(BASE_NAME).expect("it is measured");
-        DataSheet::reaching(rates, memory_bytes).derive(model, model, rates.link_bytes_per_s, base)
+        DataSheet::from_rates(rates, memory_bytes).derive(
+            model,
+            model,
+            rates.link_bytes_per_s,
+            base,
+        )
     }
 
     /// The built-in profile of a model as `nvidia-smi` names it, such as `NVIDIA H100 80GB HBM3`.
@@ -68,6 +73,11 @@ impl Profile {
         let branded =
             ["nvidia", "geforce", "tesla"].contains(&words[0].as_str()) && model.contains(' ');
         Self::built_in_names().find(|name| branded && is_named(&words, name))
+    }
+
+    /// The built-in profile for a card of which nothing is known.
+    pub fn slowest_built_in() -> Self {
+        Self::built_in(STRANGER).expect("it is listed")
     }
 
     /// The built-in profile that stands in for the GPU model `gpu`, or the default if there is no GPU.

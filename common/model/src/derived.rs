@@ -105,7 +105,7 @@ impl DataSheet {
     }
 
     /// The sheet of a GPU that would reach these rates.
-    pub(super) fn reaching(rates: &Rates, memory_bytes: u64) -> Self {
+    pub(super) fn from_rates(rates: &Rates, memory_bytes: u64) -> Self {
         let teraflops = [0, 1].map(|which| rates.flops[which] / EFFICIENCY[which] / 1e12);
         let memory_gb = memory_bytes as f64 / f64::from(1 << 30);
         sheet(

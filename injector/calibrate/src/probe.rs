@@ -46,8 +46,8 @@ pub fn run(server: &Path, cuda_folders: &[PathBuf]) -> Result<(), Problem> {
     profile::write(&profile, &Card::installed().probed_path()?)
 }
 
-/// The rate of a product whose inputs are on the GPU already. The result's way back is included, so
-/// it errs low, and only on a card so fast that copies take most of any call.
+/// The rate of a product whose inputs are on the GPU already. Copying the result back is included, so
+/// the rate is too low. That matters only on a fast card, where copies take most of any call's time.
 fn flops(gpu: &mut Connection, precision: Precision) -> Option<f64> {
     const LONG_ENOUGH_S: f64 = 0.01;
     let routine = Routine {

@@ -97,7 +97,7 @@ pub fn own_packages() -> Option<PathBuf> {
     let found = sites
         .chain([prefix.into()])
         .find(|it| it.join("gpu_offload").is_dir());
-    // The settings are JSON.
+    // It goes into the shim's settings, which are JSON and so need UTF-8.
     found?
         .canonicalize()
         .ok()

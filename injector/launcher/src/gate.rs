@@ -76,14 +76,14 @@ impl Estimate {
     }
 }
 
-/// Decides by the trace's estimate if there is one, and else by the stored verdict, unless routing is `frozen`.
+/// Decides by the trace's estimate if there is one, and else by the stored verdict, unless it `ignores_stored` ones.
 /// Doubts go to `warn`.
 pub fn decide(
     job: &Job,
     hashes: &Hashes,
     estimate: Option<Estimate>,
     level: Level,
-    frozen: bool,
+    ignores_stored: bool,
     warn: impl Fn(String),
 ) -> Result<Gate, Problem> {
     if let Some(doubt) = estimate.as_ref().and_then(|it| hashes.doubt(&it.commands)) {
@@ -104,7 +104,7 @@ pub fn decide(
     }
     let hash = hashes.of_verdict();
     let ignore = |problem: Problem| say(&format!("ignoring the stored verdict: {}", problem.cause));
-    let stored = (!frozen).then(|| Verdict::load(hash).map_err(ignore).ok()?);
+    let stored = (!ignores_stored).then(|| Verdict::load(hash).map_err(ignore).ok()?);
     let mut outlook = Outlook {
         stored: stored.flatten(),
         ..Outlook::default()
@@ -138,7 +138,7 @@ pub fn decide(
     outlook.calibrated_on =
         matches!(source, Source::Calibration(_)).then(|| profile.machine.clone());
     outlook.built_in = (source == Source::BuiltIn).then(|| profile.name.clone());
-    outlook.profile = (!frozen).then_some(profile);
+    outlook.profile = (!ignores_stored).then_some(profile);
     Ok(Gate::Open(Box::new(outlook)))
 }
 
@@ -201,14 +201,7 @@ fn estimate(trace: &Path, level: Level) -> Result<Estimate, Problem> {
     .output()
     .map_err(unusable)?;
     if !output.status.success() {
-        let text = String::from_utf8_lossy(&output.stderr);
-        let line = |label| {
-            text.lines()
-                .find_map(|line| line.trim().strip_prefix(label))
-        };
-        let told = line("error: ")
-            .zip(line("fix: "))
-            .map(|(cause, cure)| Problem::new(cause, cure));
+        let told = Problem::from_stderr(&output.stderr);
         return Err(told.unwrap_or_else(|| unusable(io::Error::other(output.status.to_string()))));
     }
     serde_json::from_slice(&output.stdout).map_err(|error| unusable(error.into()))

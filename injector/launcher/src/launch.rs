@@ -117,7 +117,7 @@ impl<'a> Job<'a> {
 
     /// Why calls could not reach the shim, in a run that has ended.
     pub fn out_of_reach(&self, shared: Shared) -> Option<String> {
-        let noticed = Some(shared.ledger.out_of_reach.get()).filter(|why| !why.is_empty());
+        let noticed = shared.ledger.out_of_reach.get_if_set();
         let never_loaded = || match self.obstacle {
             Some(obstacle) => obstacle.explain(&self.program),
             None => format!("the shim was never loaded into {}", self.program.display()),

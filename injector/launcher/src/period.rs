@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<(), Problem> {
             .sum(),
         identity: own.map(|it| it.identity()).unwrap_or_default(),
         pid: args.pid,
-        not_injected: Some(ledger.out_of_reach.get()).filter(|why| !why.is_empty()),
+        not_injected: ledger.out_of_reach.get_if_set(),
         ..RunEvent::default()
     };
     events::write(io::stdout().lock(), shared, run, &period).map_err(failed)

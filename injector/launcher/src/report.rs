@@ -93,7 +93,7 @@ impl Report {
             .filter(|(_, line)| line.calls_gpu + line.calls_cpu + line.calls_nested > 0)
             .map(|(routine, line)| (routine.to_string(), line))
             .collect();
-        let trouble = Some(ledger.trouble.get()).filter(|trouble| !trouble.is_empty());
+        let trouble = ledger.trouble.get_if_set();
         Self {
             format_version: Self::VERSION,
             injected: ledger.loaded.get() > 0,
@@ -105,7 +105,7 @@ impl Report {
             bytes_to_gpu: ledger.traffic[0].get(),
             bytes_from_gpu: ledger.traffic[1].get(),
             bytes_spared: ledger.spared_bytes.get(),
-            not_kept: Some(ledger.not_kept.get()).filter(|why| !why.is_empty()),
+            not_kept: ledger.not_kept.get_if_set(),
             routines,
         }
     }

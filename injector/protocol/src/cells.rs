@@ -61,6 +61,11 @@ impl<const N: usize> Text<N> {
         String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into()
     }
 
+    /// The same, or `None` if it is empty.
+    pub fn get_if_set(&self) -> Option<String> {
+        Some(self.get()).filter(|text| !text.is_empty())
+    }
+
     /// Sets it to as much of `text` as fits, unless it has been set before.
     pub fn set_once(&self, text: &str) {
         let mut pairs = self.0.iter().zip(text.bytes());

@@ -34,7 +34,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// Frees the rows' memory. A process that goes on after its recording has their file mapped still.
+    /// Frees the rows' memory. Closing the file would not, while a recorded process still maps a part of it.
     pub fn discard_rows(&self) {
         if let Some([link, _]) = &self.rows
             && let Ok(file) = File::options().write(true).open(link)

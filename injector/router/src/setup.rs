@@ -12,6 +12,7 @@ use gpu_offload_protocol::{Ledger, Mode, Shared, ShimConfig, Tally, unix_ns};
 
 use crate::host;
 
+/// In place of the number of calls being recorded, once the rows have been unmapped.
 const ENDED: u64 = 1 << 63;
 
 static CURRENT: AtomicPtr<Setup> = AtomicPtr::new(ptr::null_mut());

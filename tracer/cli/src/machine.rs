@@ -42,17 +42,14 @@ pub fn probed_profile() -> Result<(Profile, Source, Option<String>), Problem> {
         .arg("probe")
         .stdin(Stdio::null())
         .output();
-    let said = probe.map_or(String::new(), |it| {
-        String::from_utf8_lossy(&it.stderr).into()
-    });
+    let failure = probe.ok().and_then(|it| Problem::from_stderr(&it.stderr));
     let (profile, source) = profile::for_this_machine(&card)?;
     let note = (source == Source::BuiltIn).then(|| {
-        let why = said.lines().find_map(|it| it.strip_prefix("error: "));
         format!(
             "No profile is built in for {}, and it could not be measured{}. So this goes by a card that \
              should be no faster. Run `gpu-offload calibrate`, or give --gpu a data sheet.",
             card.name().as_deref().unwrap_or("this GPU"),
-            why.map_or(String::new(), |why| format!(": {why}"))
+            failure.map_or(String::new(), |it| format!(": {}", it.cause))
         )
     });
     Ok((profile, source, note))

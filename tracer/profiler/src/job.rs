@@ -52,7 +52,7 @@ struct Thread {
 impl Job {
     /// Takes a process in. Unless it `is_new`, what it has done so far does not count.
     pub fn follow(&mut self, pid: u32, is_new: bool) {
-        // Where blocks of Python are nested, another of this program measures each.
+        // Our own processes are no part of the job: this one, and those that measure nested Python blocks.
         let is_own = || {
             process::executable(pid)
                 .is_some_and(|it| Some(it) == process::executable(std::process::id()))

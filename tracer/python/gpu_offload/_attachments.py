@@ -21,6 +21,8 @@ class Attachment:
     options: list[str]
     said: list[str] = field(default_factory=list)
     problem: Error | None = None
+    # Whether a launcher or a parent process was routing it already. That is left as it is.
+    is_inherited: bool = False
 
     def start(self) -> None:
         """Raises `Error` if the shim cannot be attached."""
@@ -41,8 +43,8 @@ class Recording(Attachment):
     def start(self) -> None:
         self.command = Command("gpu-offload-inject", "record-running", str(os.getpid()))
         self.command.await_ready()
-        # Each block has a command of its own, which reads the stacks of its threads.
-        self.command.permit(siblings=True)
+        # Each measured block starts another child, which must be able to read our stacks.
+        self.command.permit(all_descendants=True)
         self.command.output.seek(0)
         self.address = self.command.output.read().decode()
         self.said = self.command.said()
@@ -60,12 +62,9 @@ class Routing(Attachment):
     """Calls run on the GPU where that pays."""
 
     report: dict[str, Any] | None = None
-    # Whether a launcher or a parent process was routing it already. That is left as it is.
-    is_inherited: bool = False
 
     def start(self) -> None:
-        options = ["--from-within", "--quiet", *self.options]
-        options.append(str(os.getpid()))
+        options = ["--from-within", "--quiet", *self.options, str(os.getpid())]
         try:
             output, self.said = Command("gpu-offload-inject", "attach", *options).finish()
         except Error as problem:

@@ -74,13 +74,13 @@ class Command:
         self.permit()
         self.send()
 
-    def permit(self, *, siblings: bool = False) -> None:
+    def permit(self, *, all_descendants: bool = False) -> None:
         """Where Yama needs it, let this command trace us, or else all our descendants.
 
         Each permission replaces the last, and one for the command ends with that.
         """
         if self._needs_permission:
-            tracer = os.getpid() if siblings else self._process.pid
+            tracer = os.getpid() if all_descendants else self._process.pid
             ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (tracer, 0, 0, 0)))
 
     def await_ready(self) -> None:

@@ -76,6 +76,7 @@ def end(*blocks: Block) -> None:
         steps.callback(_detach_unless_recording)
         for block in closing:
             steps.callback(block._conclude)
+        # Routing ends before the results are made, which need its counts. Recording ends after.
         if isinstance(_attachment, Routing):
             steps.callback(_detach_unless_recording)
 
@@ -84,17 +85,20 @@ def enable(block: Block) -> bool:
     """Open the block that lasts until `disable`, in place of one with other options."""
     global _enabled
     with _lock:
-        if _enabled not in _open or _enabled is None or _enabled._options != block._options:
-            former, _enabled = _enabled, block
-            if former in _open:
+        former = _enabled if _enabled in _open else None
+        if former and former._options == block._options:
+            block = former
+        else:
+            if former:
                 _open.remove(former)
+            _enabled = block
             begin(block)
         routing = _attachment
         if not isinstance(routing, Routing):
             return False
         # What is inherited can end at any time, so the next call has to look again.
         if routing.problem or routing.is_inherited:
-            end(_enabled)
+            end(block)
         return not routing.problem
 
 
@@ -102,7 +106,7 @@ def disable() -> Block | None:
     """Close every block that offloads, and return that of `enable` if it was among them."""
     with _lock:
         enabled = _enabled if _enabled in _open else None
-        is_own = _attachment is not None and not getattr(_attachment, "is_inherited", False)
+        is_own = _attachment is not None and not _attachment.is_inherited
         end(*(block for block in _open if block._kind is Routing))
         if not is_own and not Routing.leave_inherited():
             say("disable() has no effect under `gpu-offload run` or a preloaded shim")
@@ -156,7 +160,7 @@ def _detach_unless_recording() -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    """Only closing a block finds out that the GPU could not be used."""
+    """Close the block of `enable`, so that the user hears if the GPU could not be used."""
     if _enabled:
         end(_enabled)
 

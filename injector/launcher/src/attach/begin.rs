@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gpu_offload_common::Problem;
-use gpu_offload_common::command::Identity;
 use gpu_offload_common::policy::Level;
 use gpu_offload_protocol::control::{Answer, Request, State};
 use gpu_offload_protocol::{Address, Mode, ShimConfig};
@@ -88,12 +87,6 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
     })?;
 
     config.own_packages = check::own_packages();
-    if args.from_within {
-        // It expects to gain, and may well ask again, as a notebook does for its next cell.
-        let identity = Identity::of(&words, &std::env::current_dir().unwrap_or_default());
-        config.warm.push(identity.program_key().into());
-        config.launcher = Some(target.pid.cast_unsigned());
-    }
 
     let mut has_any_blas = match attach(target, &config)? {
         Outcome::AlreadyRouted(earlier) if earlier.mode == Mode::Record => {
@@ -102,7 +95,7 @@ fn attach_all(args: &Args, target: &Target) -> Result<(), Problem> {
                 false => failed(io::Error::other("`gpu-offload measure` is recording it")),
             });
         }
-        // The Python package then knows that it is not for it to detach.
+        // This tells the Python package not to detach it afterwards.
         Outcome::AlreadyRouted(_) if args.from_within => {
             return writeln!(io::stdout(), "inherited").map_err(failed);
         }
@@ -180,25 +173,34 @@ impl Args {
                 }
                 Gate::Open(Box::default())
             }
-            // A verdict on the whole command says nothing of the block that asks.
+            // A stored verdict is for a whole command, and not for one block of Python.
             false => gate::decide(&job, &hashes, estimate, self.level, self.from_within, warn)?,
         };
-        Ok(match gate {
-            Gate::Closed(why) => Err(why),
-            Gate::Open(outlook) => Ok(ShimConfig {
-                mode: if self.force { Mode::Force } else { Mode::Learn },
-                level: self.level.get(),
-                count_all: self.force,
-                warm: outlook.warm,
-                kernels: outlook.kernels,
-                cpu_times: outlook.cpu_times,
-                command: Some(hashes.plain),
-                // No process keeps the server, so it leaves after `detach`.
-                launcher: Some(0),
-                is_attached: true,
-                ..ShimConfig::default()
+        let mut outlook = match gate {
+            Gate::Closed(why) => return Ok(Err(why)),
+            Gate::Open(outlook) => outlook,
+        };
+        // Python code that asks for offloading expects large calls, so the GPU is started early.
+        if self.from_within {
+            outlook.warm.push(job.identity().program_key().into());
+        }
+        Ok(Ok(ShimConfig {
+            mode: if self.force { Mode::Force } else { Mode::Learn },
+            level: self.level.get(),
+            count_all: self.force,
+            warm: outlook.warm,
+            kernels: outlook.kernels,
+            cpu_times: outlook.cpu_times,
+            command: Some(hashes.plain),
+            // The server leaves after `detach`, unless a notebook may need it for its next cell.
+            launcher: Some(if self.from_within {
+                self.pid.cast_unsigned()
+            } else {
+                0
             }),
-        })
+            is_attached: true,
+            ..ShimConfig::default()
+        }))
     }
 }
 

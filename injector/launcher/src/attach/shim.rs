@@ -156,9 +156,5 @@ impl Shim {
 /// The report of the calls that a ledger has counted so far.
 pub fn report(ledger: &Ledger) -> Report {
     let wall_s = unix_ns().saturating_sub(ledger.created_ns.get()) as f64 / 1e9;
-    Report::of(
-        ledger,
-        wall_s,
-        Some(ledger.out_of_reach.get()).filter(|why| !why.is_empty()),
-    )
+    Report::of(ledger, wall_s, ledger.out_of_reach.get_if_set())
 }

@@ -113,8 +113,8 @@ impl Target {
         mut work: impl FnMut(Stopped) -> io::Result<T> + Send,
     ) -> io::Result<T> {
         let began = Instant::now();
-        // A job may keep some of its children stopped for good.
-        let is_set_aside = || {
+        // Such a child may stay stopped for good, so it is not waited for.
+        let is_stopped_descendant = || {
             self.is_descendant
                 && self
                     .folder()
@@ -128,7 +128,7 @@ impl Target {
                 Err(error)
                     if error.kind() == ErrorKind::WouldBlock
                         && began.elapsed() < PATIENCE
-                        && !is_set_aside() =>
+                        && !is_stopped_descendant() =>
                 {
                     // It runs for most of the time.
                     thread::sleep(3 * attempt.elapsed().min(Duration::from_millis(50)));
