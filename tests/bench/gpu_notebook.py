@@ -7,6 +7,9 @@ cell's, as its user waits for it. The first under the magic includes the GPU's s
 import argparse
 import sys
 import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support.notebook import notebook
 

@@ -14,11 +14,17 @@ YARDSTICK = (sys.executable, ROOT / "tests/bench/yardstick.py")
 @pytest.mark.root
 def test_one_workload_by_name():
     said = run(*YARDSTICK, "short_script", "--rounds=1", "--keep=kept").stdout
-    times = json.loads(Path("kept/short_script-0.json").read_text())
+    [after_s] = json.loads(Path("kept/short_script-0.times").read_text())
+    row = next(line for line in said.splitlines() if line.startswith("| `short_script` |"))
+    plain, _, after, speedup, _, _, agreement = row.split(" | ")[1:]
     assert "kernels on" in said
-    assert f"| `short_script` | {times['plain_s']:.1f} |" in said
-    assert "| yes: " in said
-    assert f"Geometric mean of 1: {times['plain_s'] / times['after_s']:.2f}" in said
+    assert after == f"{after_s:.2f}"
+    assert float(speedup) == pytest.approx(float(plain) / after_s, abs=0.02)
+    assert agreement.startswith("yes: ")
+    assert f"Geometric mean of 1: {speedup}" in said
+    again = run(sys.executable, ROOT / "tests/bench/predictions.py", "kept").stdout
+    assert "In range: " in again
+    assert said.endswith(again)
 
 
 def test_an_unknown_name_gets_the_list():
