@@ -8,8 +8,10 @@ estimates the traces again, so a change to the model can be checked with no GPU.
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,15 +54,21 @@ class Trial:
 
 def try_out(program: Sequence[str | Path], files: Path, runs: int) -> tuple[Trial, list[str]]:
     """Also gives what the traced run printed, and then the others. None learns from another."""
-    trace = f"{files}.parquet"
-    outputs = [run(binary("gpu-offload-trace"), "-o", trace, "--", *program, timeout=1200).stdout]
-    times_s = []
-    for number in range(runs):
-        with fresh_state() as env:
-            estimate = json.loads(run(*ESTIMATE, trace, env=env).stdout)
-            seconds, output = timed(*INJECT, f"--report={files}.{number}.report", *program, **env)
-        times_s.append(seconds)
-        outputs.append(output)
+    trace, times_s = f"{files}.parquet", []
+    # The verdict is found by a key in the state folder, so the tracer must have the same.
+    with fresh_state() as env:
+        tracer = (binary("gpu-offload-trace"), "-o", trace, "--")
+        outputs = [run(*tracer, *program, env=env, timeout=1200).stdout]
+        estimate = json.loads(run(*ESTIMATE, trace, env=env).stdout)
+        if unstored := [note for note in estimate["notes"] if "verdict is" in note]:
+            sys.exit(f"{files.name}: {unstored[0]}")
+        for number in range(runs):
+            with tempfile.TemporaryDirectory() as home:
+                shutil.copytree(env["GPU_OFFLOAD_HOME"], home, dirs_exist_ok=True)
+                report = f"--report={files}.{number}.report"
+                seconds, output = timed(*INJECT, report, *program, GPU_OFFLOAD_HOME=home)
+            times_s.append(seconds)
+            outputs.append(output)
     Path(f"{files}.times").write_text(json.dumps(times_s))
     return Trial(files.name, estimate, times_s), outputs
 
