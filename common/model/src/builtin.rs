@@ -34,10 +34,9 @@ impl Profile {
             return Some(Self::from_data_sheet(name, model, sheet));
         }
         let (_, json) = MEASURED.iter().find(|(known, _)| *known == name)?;
-        Some(Self {
-            resident_bytes_per_s: Some(BASE.resident_bytes_per_s()),
-            ..parse(json)
-        })
+        let mut profile = parse(json);
+        (profile.resident_bytes_per_s).get_or_insert(BASE.resident_bytes_per_s());
+        Some(profile)
     }
 
     /// The profile of a GPU that is known only by its data sheet.
@@ -82,8 +81,7 @@ impl Profile {
 
     /// The built-in profile that stands in for the GPU model `gpu`, or the default if there is no GPU.
     pub fn nearest_built_in(gpu: Option<&str>) -> Self {
-        let nearest = gpu.map(nearest_name).and_then(Self::built_in);
-        nearest.unwrap_or_else(|| parse(MEASURED[0].1))
+        Self::built_in(gpu.map_or(MEASURED[0].0, nearest_name)).expect("it is listed")
     }
 }
 
