@@ -104,6 +104,16 @@ def test_a_parallel_phase_does_not_hide_the_gain_of_a_serial_one(pool, large):
     assert result["predicted_wall_s"] == approx(9 + GPU_S)
 
 
+@pytest.mark.parametrize(
+    ("threads", "cpu_s", "predicted_s"), [(31, 9, 4 + 2 * GPU_S), (1, 9.5, 10), (31, 22, 10)]
+)
+def test_a_parent_whose_library_only_spins_waits_for_its_pool(threads, cpu_s, predicted_s):
+    parent = call(0.5, 0.001, size=8, threads=threads, process_cpu_ns=round((cpu_s + 0.5) * 1e9))
+    pool = [call(2, 6, threads=1, **process(pid, 2, 6, ppid=100, forked=True)) for pid in (1, 2)]
+    result = estimate(write_trace([parent, *pool], wall=10, ppid=99))
+    assert result["predicted_wall_s"] == approx(predicted_s)
+
+
 def test_a_parent_starts_the_gpu_for_its_forks():
     parent = call(0.5, 0.001, size=8)
     fork = call(1, 8, **process(101, 1, 8, ppid=100, forked=True))

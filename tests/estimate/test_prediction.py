@@ -224,3 +224,20 @@ def test_the_table_groups_by_routine_and_size():
     table = estimate(write_trace(rows, wall=10))["routines"]
     cells = [(row["n"], row["one_size"], row["calls"], row["route"]) for row in table]
     assert cells == [(4000, False, 2, "gpu"), (8, True, 10**6, "too_small")]
+
+
+@pytest.mark.parametrize(
+    ("columns", "threads"),
+    [({}, 12), ({"trace_cpus": 2.0}, 2), ({"program": "R"}, 1), ({"n": 1000, "count": 10}, 1)],
+)
+def test_numpys_copies_around_large_solvers_are_shared_among_threads(columns, threads):
+    def result(copy_s):
+        job = {"trace_ran_ns": 10**10, "trace_cpus": 16.0, "trace_copy_ns": copy_s * 10**9}
+        return estimate(write_trace([{**call(4, 6, **EIGH), **job, **columns}], wall=10))
+
+    without, copying = result(0), result(3)
+    saved_s = without["predicted_wall_s"] - copying["predicted_wall_s"]
+    assert saved_s == approx(3 - 3 / threads)
+    assert copying["predicted_range"]["high_s"] == without["predicted_range"]["high_s"]
+    assert copying["ceiling"] == approx(10 / (4 - saved_s))
+    assert any("NumPy's copies" in note for note in copying["notes"]) == (threads > 1)

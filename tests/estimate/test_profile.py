@@ -67,6 +67,12 @@ def test_compiled_code_has_lines_where_it_has_debug_information(recorder):
     assert sites("-fno-inline") == ([("sites", None)] * 2, "often_")
 
 
+def test_a_spinning_thread_gets_no_share_of_the_programs_own_time():
+    result = record(compile_program(SOURCES / "spinning.c", "-lopenblas", "-pthread"))
+    spinning_s = seconds(result, "kernel") + seconds(result, "own", "libc")
+    assert seconds(result, "own", "spinning") > 2 * spinning_s, result["breakdown"]
+
+
 @recorders
 def test_vector_routines_are_a_plain_no(recorder):
     result = record(*PHASES, "dots=1", recorder=recorder)
@@ -74,6 +80,13 @@ def test_vector_routines_are_a_plain_no(recorder):
         "no",
         True,
     )
+
+
+@recorders
+def test_numpys_copies_are_timed(recorder):
+    result = record(*PHASES, "solves=1.5", recorder=recorder)
+    [(copy_ns,)] = duckdb.sql("select max(trace_copy_ns) from 'trace.parquet'").fetchall()
+    assert 0 < seconds(result, "other_blas", "copy") <= copy_ns / 1e9 + 1e-6 < 1.5
 
 
 @recorders

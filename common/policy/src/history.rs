@@ -28,7 +28,7 @@ const RETRY_SHARE: f64 = 0.02;
 /// How many calls' gains are kept to set against later declines.
 const KEPT_GAINS: f64 = 10.0;
 /// OpenBLAS spins for 2²⁸ cycles, and Intel's OpenMP for 0.2 s. A longer call mostly outlasts that.
-const SPIN_S: f64 = 0.2;
+pub const SPIN_S: f64 = 0.2;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {

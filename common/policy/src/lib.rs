@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod copies;
 mod corrections;
 mod history;
 mod level;
@@ -22,7 +23,9 @@ pub use call::{
     Candidate, Conditions, Contention, Decision, Evidence, LEAST_OPS, LEAST_PROXIED_OPS, Readiness,
     Reuse, Route, Sample, Side, SizeClass,
 };
+pub use copies::{LEAST_SHARED_COPY, copying_threads};
 pub use corrections::{Corrections, CpuTime};
+pub use history::SPIN_S;
 pub use level::Level;
 pub use routing::{Event, Mode, State, decide, observe};
 pub use verdict::{LEAST_SPEEDUP, early_starters, verdict};

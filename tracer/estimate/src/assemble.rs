@@ -19,7 +19,7 @@ use crate::routines::Tally;
 use crate::spent::Spent;
 use crate::verdict::{MinSpeedup, Verdict};
 use crate::workload::{Call, Workload};
-use crate::{advice, notes, parallel};
+use crate::{advice, copies, notes, parallel};
 
 impl Estimate {
     /// The estimate for one GPU, with its verdict for `level`.
@@ -154,7 +154,8 @@ impl Estimate {
     }
 }
 
-/// The speed-up if the long calls that a GPU can take cost nothing, unless nothing would be left.
+/// The speed-up if the long calls that a GPU can take cost nothing, and NumPy's copies as little as under
+/// `run`, unless nothing would be left.
 fn ceiling(workload: &Workload) -> Option<f64> {
     let is_served = Vec::from_iter(
         workload
@@ -164,5 +165,6 @@ fn ceiling(workload: &Workload) -> Option<f64> {
     );
     let is_free = |call: &Call| call.is_long() && is_served[call.kind as usize];
     let [left_s] = retime(workload, |call| [f64::from(!is_free(call))]);
+    let left_s = (left_s - copies::saving_s(workload)).max(0.0);
     Some(workload.wall_s / left_s).filter(|&it| it < 1e5)
 }

@@ -12,6 +12,7 @@ mod baseline;
 mod break_even;
 mod breakdown;
 mod call_sites;
+mod copies;
 mod cpu_times;
 mod estimate;
 mod free_gain;

@@ -116,8 +116,7 @@ impl Range {
         let with = |gpu_factor, goes_well| Scenario {
             level,
             gpu_factor,
-            startup_overlaps: goes_well,
-            keeps: goes_well,
+            goes_well,
         };
         [
             Scenario::expected(level),

@@ -8,7 +8,7 @@ use gpu_offload_common::policy::{
 use gpu_offload_common::profile::{Model, Profile, Source};
 use gpu_offload_common::{Routine, Shape};
 use gpu_offload_estimate::{Builder, Estimate, Gpu, Workload, render};
-use gpu_offload_format::{Call, Cut, Process, Reach, Summary};
+use gpu_offload_format::{Activity, Call, Cut, Process, Reach, Summary};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -23,12 +23,17 @@ fn gemm(n: u64) -> Shape {
     Shape::typical(Routine::from_name("dgemm").unwrap(), false, n)
 }
 
-fn workload(processes: Vec<Process>, wall_ns: u64, calls: &[Call]) -> Workload {
+fn workload(processes: Vec<Process>, wall_ns: u64, copy_ns: u64, calls: &[Call]) -> Workload {
     let mut builder = Builder::default();
     builder.begin(Summary {
         wall_ns,
         processes,
         complete: true,
+        activity: Activity {
+            copy_ns,
+            cpus: 16.0,
+            ..Activity::default()
+        },
         ..Summary::default()
     });
     calls.iter().for_each(|call| builder.push(call));
@@ -54,8 +59,8 @@ prop_compose! {
         pid in 0..4u32, ppid in 0..4u32, forked: bool, start_ns in 0..50 * SECOND,
         wall_ns in 0..100 * SECOND, cpu_ns in 0..200 * SECOND, unattributed_ns in 0..20 * SECOND,
     ) -> Process {
-        let (start_ns, cpus) = (start_ns as i64, 2.0);
-        Process { pid, ppid, forked, start_ns, wall_ns, cpu_ns, unattributed_ns, cpus, ..Process::default() }
+        let (start_ns, cpus, program) = (start_ns as i64, 2.0, "python3".into());
+        Process { program, pid, ppid, forked, start_ns, wall_ns, cpu_ns, unattributed_ns, cpus, ..Process::default() }
     }
 }
 
@@ -84,8 +89,9 @@ proptest! {
     fn figures_are_consistent_and_can_be_shown(
         processes in prop::collection::vec(any_process(), 3),
         calls in prop::collection::vec(any_call(), 0..30),
+        copy_ns in prop_oneof![Just(0), 0..200 * SECOND],
     ) {
-        let workload = workload(processes, 100 * SECOND, &calls);
+        let workload = workload(processes, 100 * SECOND, copy_ns, &calls);
         let e = estimate(&workload);
         let rising = |figures: &[f64]| figures.is_sorted_by(|a, b| *a <= b + 1e-6);
         prop_assert!(rising(&[0.0, e.spent.offloadable_s, e.spent.long_calls_s, e.spent.calls_s, e.wall_s]));
@@ -105,7 +111,7 @@ proptest! {
         calls in prop::collection::vec(any_call(), 0..30),
         level in select(Level::all().collect::<Vec<_>>()),
     ) {
-        let workload = workload(processes, 100 * SECOND, &calls);
+        let workload = workload(processes, 100 * SECOND, 0, &calls);
         let mut other = Estimate::new(&workload, &profile(), gpu(), level, Default::default());
         prop_assert_eq!(&other.levels, &estimate(&workload).levels);
         other.compare(&workload, &profile(), gpu());
@@ -122,7 +128,7 @@ proptest! {
             *expected.entry(call.shape.routine.to_string()).or_default() += call.count;
         }
         let mut counted = BTreeMap::<String, u64>::new();
-        for row in estimate(&workload(vec![Process::default(); 3], 100 * SECOND, &calls)).routines {
+        for row in estimate(&workload(vec![Process::default(); 3], 100 * SECOND, 0, &calls)).routines {
             *counted.entry(row.routine).or_default() += row.calls;
         }
         prop_assert_eq!(counted, expected);
@@ -155,7 +161,7 @@ proptest! {
             calls.reverse();
         }
         let fork = Process { forked: true, wall_ns: now_ns, ..Process::default() };
-        let predicted_s = estimate(&workload(vec![fork], now_ns, &calls)).predicted_wall_s;
+        let predicted_s = estimate(&workload(vec![fork], now_ns, 0, &calls)).predicted_wall_s;
         prop_assert!((predicted_s - expected_s).abs() < 1e-4, "{predicted_s} != {expected_s}");
     }
 }

@@ -115,6 +115,7 @@ columns! {
     TraceDenied "trace_denied_ns" Int |r| r.summary.activity.denied_ns;
     TraceStarved "trace_starved_ns" Int |r| r.summary.activity.starved_ns;
     TraceIdle "trace_idle_ns" Int |r| r.summary.activity.idle_ns;
+    TraceCopy "trace_copy_ns" Int |r| r.summary.activity.copy_ns;
 }
 
 impl Column {

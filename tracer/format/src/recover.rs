@@ -13,7 +13,7 @@ const COLUMNS: &[Column] = &[
     ProcessWall, ProcessCpu, Unattributed, TraceStart, TraceWall, LostCalls, Version, Host, User,
     Cgroup, Container, Job, SawStart, SawExit, Threads, TraceSource, TracePaused, CpuModel, VectorBits,
     CoreFlops, ThreadsPerCore, TraceCpus, TraceCpuIds, TraceThreads, TraceRan, TraceQueued, TraceDenied,
-    TraceStarved, TraceIdle,
+    TraceStarved, TraceIdle, TraceCopy,
     Group, Rank, IsRank, MainScript,
 ];
 
@@ -246,6 +246,7 @@ fn recover_activity(batch: &Batch, row: usize, summary: &mut Summary) -> Result<
             queued_ns: batch.or_zero(TraceQueued, row)?,
             denied_ns: batch.or_zero(TraceDenied, row)?,
             starved_ns: batch.or_zero(TraceStarved, row)?,
+            copy_ns: batch.or_zero(TraceCopy, row)?,
             threads: batch.or_zero(TraceThreads, row)?,
             cpus: positive(TraceCpus),
             cpu_ids: batch.text(TraceCpuIds, row).into(),

@@ -34,6 +34,8 @@ pub struct Activity {
     pub idle: Vec<(i64, u64)>,
     /// The other wall time in which none wanted a CPU.
     pub waiting_ns: u64,
+    /// The wall time in BLAS's `copy`, outside the calls.
+    pub copy_ns: u64,
     /// The most threads that computed at once, for a good part of the time.
     pub threads: u32,
     /// The CPUs that they were allowed.

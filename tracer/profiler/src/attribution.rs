@@ -6,7 +6,8 @@ use gpu_offload_format::{CallSite, Summary, Work, WorkKind};
 
 use crate::code::Place;
 use crate::names::{self, classify};
-use crate::profile::{Profile, Thread};
+use crate::profile::Profile;
+use crate::series::Sample;
 use crate::timer::PERIOD_NS;
 
 /// How many kinds of work, and how many call sites, a trace keeps.
@@ -25,6 +26,13 @@ impl Profile {
             library.kernel = self.kernel(number, &functions).unwrap_or_default();
         }
         (summary.activity, summary.unsampled) = (self.activity, self.unsampled);
+        let is_copy = |it: &&Work| it.kind == WorkKind::Vector && it.name.ends_with("copy");
+        summary.activity.copy_ns = summary
+            .work
+            .iter()
+            .filter(is_copy)
+            .map(|it| it.wall_ns)
+            .sum();
     }
 
     fn functions(&self) -> Functions {
@@ -54,23 +62,13 @@ impl Profile {
                     ),
                 });
         }
-        // A library's threads work for a call of the program's, and then spin for a while.
-        let is_programs = |place: Place| matches!(place, Place::File(file, _) if !is_blas(labels[&place].0) && !names::is_runtime(self.files.path(file)));
-        let counts = |thread: &&Thread| {
-            thread.is_programs || thread.places.samples.iter().any(|it| is_programs(it.what))
-        };
-        let samples = Vec::from_iter(self.threads.values().filter(counts).flat_map(|it| {
-            it.places
-                .samples
-                .iter()
-                .map(|sample| (sample, it.has_sampled_calls))
-        }));
-
         let slice_ns = 8 * PERIOD_NS * self.stride();
-        let mut ran_ns = HashMap::<u64, u64>::new();
-        for (sample, _) in &samples {
-            *ran_ns.entry(sample.time_ns / slice_ns).or_default() += sample.weight_ns;
-        }
+        let samples = self.samples_of_work(slice_ns, |place| {
+            let is_library =
+                |file| is_blas(labels[&place].0) || names::is_runtime(self.files.path(file));
+            matches!(place, Place::File(file, _) if !is_library(file))
+        });
+        let ran_ns = by_slice(samples.iter().map(|it| it.0), slice_ns);
         // The wall time, and the time over all threads.
         let mut sums = BTreeMap::<_, [f64; 2]>::new();
         for &(sample, has_sampled_calls) in samples.iter().filter(|it| it.0.call.is_none()) {
@@ -106,6 +104,31 @@ impl Profile {
             wall_ns: wall_ns as u64,
         });
         longest(work.collect(), |it| it.wall_ns)
+    }
+
+    /// The samples that stand for the job's progress, and whether their threads have sampled calls.
+    ///
+    /// A library's threads work for a call of the program's, and then spin. They can run the program's
+    /// code too, as OpenMP's do. So a thread that has made no call counts only if it has run such code, and
+    /// only while those known to be the program's are mostly asleep.
+    fn samples_of_work(
+        &self,
+        slice_ns: u64,
+        is_programs: impl Fn(Place) -> bool,
+    ) -> Vec<(&Sample<Place>, bool)> {
+        let known = self.threads.values().filter(|it| it.is_programs);
+        let known_ns = by_slice(known.flat_map(|it| &it.places.samples), slice_ns);
+        let all_sleep = |at_ns: u64| known_ns.get(&(at_ns / slice_ns)) < Some(&(slice_ns / 2));
+        let mut counted = Vec::new();
+        for thread in self.threads.values() {
+            let samples = &thread.places.samples;
+            if thread.is_programs || samples.iter().any(|it| is_programs(it.what)) {
+                let samples =
+                    (samples.iter()).filter(|it| thread.is_programs || all_sleep(it.time_ns));
+                counted.extend(samples.map(|it| (it, thread.has_sampled_calls)));
+            }
+        }
+        counted
     }
 
     /// The function in which a library's calls multiplied matrices, or else spent the most time.
@@ -167,6 +190,18 @@ impl Profile {
 
 fn is_blas(kind: WorkKind) -> bool {
     matches!(kind, WorkKind::Blas | WorkKind::Vector | WorkKind::Sampled)
+}
+
+/// How long the threads of these samples ran in each slice of time.
+fn by_slice<'a>(
+    samples: impl Iterator<Item = &'a Sample<Place>>,
+    slice_ns: u64,
+) -> HashMap<u64, u64> {
+    let mut ran_ns = HashMap::new();
+    for sample in samples {
+        *ran_ns.entry(sample.time_ns / slice_ns).or_default() += sample.weight_ns;
+    }
+    ran_ns
 }
 
 /// The distinct offsets of each file.

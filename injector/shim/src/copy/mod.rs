@@ -12,18 +12,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use gpu_offload_common::Precision;
+use gpu_offload_common::policy::LEAST_SHARED_COPY;
 use gpu_offload_common::symbol::Spelling;
 use gpu_offload_router::{Arguments, Outcome, Process, as_own_call};
 use gpu_offload_stub::Filter;
 
+use crate::library::Library;
+use crate::modules::Module;
 use strided::Strided;
 use team::Team;
 
-use crate::library::Library;
-use crate::modules::Module;
-
-/// A shorter call takes no longer than handing it out would.
-pub const FILTER: Filter = Filter::Copy(1024, &NUMPY_LINALG);
+/// The calls that are split.
+pub const FILTER: Filter = Filter::Copy(LEAST_SHARED_COPY as i32, &NUMPY_LINALG);
 
 /// Where the one caller whose copies are split begins, and its length. LAPACK's own copies come between
 /// its library's threaded steps.

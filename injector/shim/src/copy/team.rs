@@ -13,14 +13,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpu_offload_call::limits;
+use gpu_offload_common::policy::copying_threads;
 use gpu_offload_router::{host, setup};
 
 use super::strided::Strided;
 
 /// A pause this long ends a run of copies. Helpers are started once a run has lasted as long.
 const PAUSE: Duration = Duration::from_millis(1);
-/// With more, the memory's latency is no longer what takes the time.
-const MOST_THREADS: usize = 12;
 
 const WAITING: u8 = 0;
 const POSTED: u8 = 1;
@@ -112,7 +111,7 @@ impl Run {
     /// Starts helpers for this process's share of the job's cores.
     fn recruit(&mut self, processes: u64) {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let wanted = (cores / processes as usize).clamp(1, MOST_THREADS) - 1;
+        let wanted = copying_threads(cores, processes as usize) - 1;
         if self.helpers.len() >= wanted || !limits::can_spare_threads() {
             return;
         }

@@ -16,6 +16,7 @@ use gpu_offload_common::Reason;
 use gpu_offload_common::policy::{self, Level, Route};
 use gpu_offload_common::profile::{Model, Profile};
 
+use crate::copies;
 use crate::workload::{Call, Workload};
 use clock::{Clock, Span};
 use gains::Gains;
@@ -32,6 +33,8 @@ pub(crate) struct Replay<'a> {
     model: Arc<Model>,
     prices: Prices,
     gains: Gains,
+    /// What is saved on NumPy's copies.
+    copies_s: f64,
 }
 
 /// The result of one scenario.
@@ -55,6 +58,7 @@ impl<'a> Replay<'a> {
         Self {
             workload,
             gains: Gains::new(workload, &prices),
+            copies_s: copies::saving_s(workload),
             prices,
             model,
         }
@@ -104,7 +108,7 @@ impl<'a> Replay<'a> {
                     );
                     for &i in &takers[usize::from(offer.refusals)] {
                         let unkept;
-                        let offer = if scenarios[i].keeps {
+                        let offer = if scenarios[i].goes_well {
                             offer
                         } else {
                             unkept = offer.unkept();
@@ -149,7 +153,7 @@ impl<'a> Replay<'a> {
             let offloads = replayed().any(|process| process.offloads);
             Outcome {
                 wall_s: if offloads {
-                    walls_s[i]
+                    walls_s[i] - f64::from(scenarios[i].goes_well) * self.copies_s
                 } else {
                     workload.wall_s
                 },

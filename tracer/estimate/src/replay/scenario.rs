@@ -12,10 +12,9 @@ pub(crate) struct Scenario {
     pub level: Level,
     /// The GPU's times, as a multiple of the profile's.
     pub gpu_factor: f64,
-    /// Whether a GPU that is started ahead gets ready while the program does other things.
-    pub startup_overlaps: bool,
-    /// Whether operands that seem to repeat do, and can be kept.
-    pub keeps: bool,
+    /// Whether a GPU that is started ahead gets ready while the program does other things, operands that
+    /// seem to repeat can be kept, and NumPy's copies get faster.
+    pub goes_well: bool,
 }
 
 impl Scenario {
@@ -23,8 +22,7 @@ impl Scenario {
         Self {
             level,
             gpu_factor: 1.0,
-            startup_overlaps: true,
-            keeps: true,
+            goes_well: true,
         }
     }
 

@@ -41,7 +41,7 @@ impl Server {
             starting_s: model.startup_s() * scenario.gpu_factor,
             gpu_factor: scenario.gpu_factor,
             early_s,
-            overlaps: early_s.is_some() && scenario.startup_overlaps,
+            overlaps: early_s.is_some() && scenario.goes_well,
             ready_s: None,
             loaded: BTreeSet::new(),
         }
@@ -91,7 +91,7 @@ impl Server {
 
 /// A process that was running already is taken to have started the server as watching began.
 fn early_s(process: &Process) -> f64 {
-    let imports = process.facts.saw_start && process.facts.program.starts_with("python");
+    let imports = process.facts.saw_start && process.is_python();
     let delay_s = if imports { PYTHON_IMPORTS_S } else { 0.0 };
     (process.start_s + delay_s).min(process.end_s)
 }

@@ -74,6 +74,7 @@ fn together(workload: &Workload) -> Activity {
         denied_ns: (foreign * total(|it| it.denied_ns) as f64) as u64,
         starved_ns: of_job(foreign * total(|it| it.starved_ns) as f64) as u64,
         waiting_ns: of_job(total(|it| it.waiting_ns) as f64) as u64,
+        copy_ns: of_job(total(|it| it.copy_ns) as f64) as u64,
         idle_ns: total(|it| it.idle_ns).min(((watched_s - cover.seconds) * 1e9) as u64),
         idle: Vec::new(),
         threads: (thread_ns * 1e-9 / watched_s).round() as u32,

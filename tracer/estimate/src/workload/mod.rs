@@ -113,6 +113,7 @@ pub(crate) struct Thread {
     pub last_s: f64,
     /// The time of its calls.
     pub busy_s: f64,
+    pub rows: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -134,6 +135,10 @@ impl Process {
     /// [`Identity::program_key`](gpu_offload_common::command::Identity::program_key).
     pub fn key(&self) -> &str {
         self.facts.script.as_deref().unwrap_or(&self.facts.program)
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.facts.program.starts_with("python")
     }
 
     pub fn cpu_s(&self) -> f64 {

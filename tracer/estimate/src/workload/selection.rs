@@ -132,7 +132,11 @@ fn cut_activity(summary: &mut Summary, first: i64, last: i64) {
         .map(|it| it.1)
         .fold(0, u64::saturating_add);
     let share = last.abs_diff(first).saturating_sub(activity.idle_ns) as f64 / awake_ns as f64;
-    for total in [&mut activity.starved_ns, &mut activity.waiting_ns] {
+    for total in [
+        &mut activity.starved_ns,
+        &mut activity.waiting_ns,
+        &mut activity.copy_ns,
+    ] {
         *total = (*total as f64 * share.min(1.0)) as u64;
     }
 }

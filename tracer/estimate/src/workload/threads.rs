@@ -3,6 +3,10 @@
 //! A trace does not show whether a thread outside BLAS computes or waits for another, and the
 //! prediction turns on it: waiting shrinks when the other gets faster, and computing does not.
 
+use std::collections::HashSet;
+
+use gpu_offload_common::policy::SPIN_S;
+
 use super::{Call, Process, Thread, Workload};
 use crate::parallel;
 
@@ -67,6 +71,7 @@ fn lay_end_to_end(workload: &mut Workload) {
         thread.first_s = thread.first_s.min(call.start_s);
         thread.last_s = call.end_s();
         thread.busy_s += f64::from(call.seconds);
+        thread.rows += 1;
     }
 }
 
@@ -95,14 +100,16 @@ fn judge(workload: &mut Workload) {
         .map(|thread| thread.busy_s)
         .fold(0.0, f64::max);
     let alone = workload.threads.len() == 1;
+    let parents = HashSet::<_>::from_iter(workload.processes.iter().filter_map(|it| it.parent));
     for (thread, overlaps) in workload.threads.iter_mut().zip(overlapping) {
         let guess = overlaps && thread.busy_s >= busiest_s / 4.0;
         let process = &workload.processes[thread.process];
-        thread.works = alone || by_cpu_time(thread, process).unwrap_or(guess);
+        let is_parent = parents.contains(&thread.process);
+        thread.works = alone || by_cpu_time(thread, process, is_parent).unwrap_or(guess);
     }
 }
 
-fn by_cpu_time(thread: &Thread, process: &Process) -> Option<bool> {
+fn by_cpu_time(thread: &Thread, process: &Process, is_parent: bool) -> Option<bool> {
     let cpu_s = process.cpu_s();
     if cpu_s == 0.0 {
         return None;
@@ -110,7 +117,13 @@ fn by_cpu_time(thread: &Thread, process: &Process) -> Option<bool> {
     let (first_s, last_s) = lifetime(thread, process);
     let gaps_s = last_s - first_s - thread.busy_s;
     // Its calls used at most every CPU, and at least a share of one.
-    let at_least_s = cpu_s - thread.busy_s * process.facts.cpus.max(1.0);
+    let mut at_least_s = cpu_s - thread.busy_s * process.facts.cpus.max(1.0);
+    // A library's threads spin as they start and after each call. On many cores that can add up to all
+    // the time for which a parent waits for its pool.
+    if is_parent {
+        let others = process.facts.threads.saturating_sub(1);
+        at_least_s -= f64::from(others) * f64::from(1 + thread.rows) * SPIN_S;
+    }
     let knows_cpus = process.facts.cpus > 0.0 || thread.busy_s == 0.0;
     if process.callers <= 1 && knows_cpus && at_least_s >= 0.9 * gaps_s {
         Some(true)
