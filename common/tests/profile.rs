@@ -104,7 +104,7 @@ fn an_oblong_svd_costs_a_square_one_and_a_qr_factorisation() {
 fn the_built_in_profiles_cover_every_routine() {
     for name in Profile::built_in_names() {
         let profile = Profile::built_in(name).unwrap();
-        assert_eq!(profile.derived, name != "h100");
+        assert_eq!(profile.derived, !["h100", "h200"].contains(&name));
         let model = Model::new(&profile);
         for routine in Routine::all() {
             for vectors in [false, true] {

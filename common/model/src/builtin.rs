@@ -4,7 +4,10 @@ use crate::derived::{BASE, BASE_NAME, DERIVED, DataSheet, Rates};
 use crate::profile::Profile;
 
 /// The first is the default.
-const MEASURED: &[(&str, &[u8])] = &[("h100", include_bytes!("../profiles/h100.json"))];
+const MEASURED: &[(&str, &[u8])] = &[
+    ("h100", include_bytes!("../profiles/h100.json")),
+    ("h200", include_bytes!("../profiles/h200.json")),
+];
 
 /// Words in the names of other GPUs, and the profile of a card like those but no faster in double precision,
 /// where cards differ by a factor of hundreds.

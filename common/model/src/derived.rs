@@ -63,7 +63,6 @@ pub(super) const BASE_NAME: &str = "h100";
 
 #[rustfmt::skip]
 pub(super) const DERIVED: &[Card] = &[
-    ("h200", "NVIDIA H200", sheet([67.0, 67.0], 141.0, 4800.0, 5)),
     ("b200", "NVIDIA B200", sheet([75.0, 37.0], 180.0, 7700.0, 5)),
     ("b300", "NVIDIA B300", sheet([75.0, 1.25], 288.0, 8000.0, 5)),
     ("a100", "NVIDIA A100 80GB", sheet([19.5, 19.5], 80.0, 2039.0, 4)),
