@@ -23,7 +23,7 @@ pub struct Slice {
     pub ran_ns: u64,
     pub queued_ns: u64,
     pub computing_threads: u32,
-    /// Whether it waited for a disk, or had children too short-lived to be seen.
+    /// Whether it waited for a disk or the tracer, or had children too short-lived to be seen.
     pub is_busy_unseen: bool,
     /// The CPUs that its threads were allowed, and the quota of its cgroup.
     pub cpus: BTreeSet<usize>,

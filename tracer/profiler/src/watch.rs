@@ -36,6 +36,7 @@ struct Shared {
     /// Processes to follow, and whether each is new.
     pids: Vec<(u32, bool)>,
     calls: Vec<SeenCall>,
+    is_paused: bool,
     activity: Activity,
 }
 
@@ -69,6 +70,11 @@ impl Profiler {
     /// The same as [`Profile::add_call`].
     pub fn add_call(&self, call: SeenCall) {
         lock(&self.shared).calls.push(call);
+    }
+
+    /// Says whether the tracer is holding the job up, which must not be taken for idleness.
+    pub fn set_paused(&self, is_paused: bool) {
+        lock(&self.shared).is_paused = is_paused;
     }
 
     /// The activity so far.
@@ -121,6 +127,7 @@ fn watch(shared: &Mutex<Shared>, stopped: &Receiver<()>) -> Profile {
             let mut slice = Slice {
                 start_ns: (unix_ns() - length_ns).cast_signed(),
                 length_ns,
+                is_busy_unseen: lock(shared).is_paused,
                 ..Slice::default()
             };
             let pids = std::mem::take(&mut lock(shared).pids);

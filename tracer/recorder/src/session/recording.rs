@@ -157,10 +157,10 @@ impl Recording {
                 notice.waiting
             );
         }
-        self.tracees.heartbeat.serve(notice.waiting);
+        self.announce_pause(notice.waiting);
         self.tracees
             .change(&notice, &|| pause.as_ref().is_some_and(Pause::holds));
-        self.tracees.heartbeat.serve(0);
+        self.announce_pause(0);
         if notice.waiting != 0 {
             // A thread that was not caught, or was let go, has not waited until now.
             let now = match pause {
@@ -177,6 +177,14 @@ impl Recording {
                 pauses.spend(delay_ns);
             }
             self.allow_pauses();
+        }
+    }
+
+    /// Makes known which paused thread is being seen to, or 0 for none.
+    fn announce_pause(&mut self, tid: u32) {
+        self.tracees.heartbeat.serve(tid);
+        if let Some(profiler) = &self.tracees.ledger.profiler {
+            profiler.set_paused(tid != 0);
         }
     }
 
