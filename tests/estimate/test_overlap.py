@@ -35,6 +35,14 @@ def test_a_pool_that_outruns_the_gpu_works_on_both_sides():
     assert 2 + 160 / (16 + 1 / GPU_S) < result["predicted_wall_s"] < 11
 
 
+def test_workers_that_drift_apart_do_not_queue_for_a_gpu_that_is_mostly_free():
+    slow = [call(2, 7, pid=1, size=8, count=10**7), call(9, 1, pid=1)]
+    fast = [call(2, 7.5, pid=2), call(9.5, 0.5, pid=2), call(10, 2, pid=2, size=8, count=10**6)]
+    result = estimate(write_trace(slow + fast, wall=12))
+    # The fast one's second call comes 7 s before the slow one's, and does not wait for it.
+    assert result["predicted_wall_s"] == approx(11 + GPU_S)
+
+
 def test_the_shim_is_given_the_traced_times_and_their_overlap():
     rows = [call(2, 6, tid=1), call(2, 4, tid=2)]
     (time,) = estimate(write_trace(rows, wall=10))["cpu_times"]

@@ -2,13 +2,13 @@
 //!
 //! A thread that computes between its calls keeps its gaps and gains only what its own calls
 //! save. A thread that starts, or that wakes from waiting, does so when the threads that ran
-//! before it have got as far as they had in the trace. A GPU serves one call at a time, in the
-//! traced order.
+//! before it have got as far as they had in the trace. A GPU serves one call at a time.
 //!
 //! Who runs and who waits depends on the trace alone, so one clock serves `N` scenarios at once.
 
 use std::array::from_fn;
 
+use super::queue::Queue;
 use crate::workload::{Call, Workload};
 
 /// A stretch of time, in seconds.
@@ -51,8 +51,8 @@ pub struct Clock<'a, const N: usize> {
     /// When the last of the threads that have stopped did so, as traced and as predicted.
     stopped_traced: f64,
     stopped_predicted: [f64; N],
-    /// By GPU: when it is free, and how many threads share it.
-    gpus: Vec<([f64; N], usize)>,
+    /// By GPU: when it is busy, and how many threads share it.
+    gpus: Vec<([Queue; N], usize)>,
     longest_on_gpu: [f64; N],
 }
 
@@ -61,7 +61,7 @@ impl<'a, const N: usize> Clock<'a, N> {
     pub fn new(workload: &'a Workload) -> Self {
         let (threads, start) = (workload.threads.len(), workload.start_s);
         let mut gpus = vec![
-            ([start; N], 0);
+            ([Queue::new(start); N], 0);
             workload
                 .processes
                 .iter()
@@ -148,22 +148,20 @@ impl<'a, const N: usize> Clock<'a, N> {
         arrival
     }
 
-    /// How long work that is ready at `ready` would wait for the GPU of a scenario. The traced order
+    /// How long `seconds` of work that is ready at `ready` would wait for the GPU of a scenario. The traced order
     /// can put more before it than the one call that each other thread may really have there.
     #[inline]
-    pub fn wait_for_gpu(&self, gpu: usize, scenario: usize, ready: f64) -> f64 {
-        let (free, threads) = &self.gpus[gpu];
+    pub fn wait_for_gpu(&self, gpu: usize, scenario: usize, ready: f64, seconds: f64) -> f64 {
+        let (queues, threads) = &self.gpus[gpu];
         let most = (threads - 1) as f64 * self.longest_on_gpu[scenario];
-        later(free[scenario] - ready, 0.0).min(most)
+        (queues[scenario].start(ready, seconds) - ready).min(most)
     }
 
     /// When the GPU of a scenario finishes `seconds` of work that is ready for it at `ready`.
     #[inline]
     pub fn use_gpu(&mut self, gpu: usize, scenario: usize, ready: f64, seconds: f64) -> f64 {
         self.longest_on_gpu[scenario] = later(self.longest_on_gpu[scenario], seconds);
-        let free = &mut self.gpus[gpu].0[scenario];
-        *free = later(*free, ready) + seconds;
-        *free
+        self.gpus[gpu].0[scenario].serve(ready, seconds)
     }
 
     /// Records when a call takes place.

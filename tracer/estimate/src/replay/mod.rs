@@ -4,6 +4,7 @@ mod clock;
 mod gains;
 mod price;
 mod process;
+mod queue;
 mod retime;
 mod scenario;
 mod server;
@@ -123,7 +124,7 @@ impl<'a> Replay<'a> {
                             (&self.model, scenarios[i].level),
                             &mut servers[i],
                             &arrival,
-                            |at_s| clock.wait_for_gpu(gpu, i, at_s),
+                            |at_s| clock.wait_for_gpu(gpu, i, at_s, offer.gpu_s),
                         );
                         end[i] = at_s + f64::from(call.seconds);
                         if route == Route::Gpu {
