@@ -80,8 +80,13 @@ def test_calls_that_gain_less_than_the_rest_of_start_up_do_not_wait_for_it():
 def test_the_range_spans_a_faster_gpu_and_a_slower_one_that_starts_late():
     result = estimate(write_trace([call(2, 6)], wall=10))
     factor = result["gpu"]["error_factor"]
-    assert result["predicted_range"]["low_s"] == approx(0.9 * (4 + GPU_S / factor))
+    assert result["predicted_range"]["low_s"] == approx(0.8 * (4 + GPU_S / factor))
     assert result["predicted_range"]["high_s"] == approx(4 + (GPU_S + STARTUP_S) * factor)
+
+
+def test_the_range_of_a_long_program_allows_for_its_own_work_to_vary():
+    result = estimate(write_trace([call(100, 100)], wall=200))
+    assert result["predicted_range"] == approx({"low_s": 80, "high_s": 120}, abs=0.2)
 
 
 def test_the_range_promises_no_faster_own_work_where_nothing_is_offloaded():
@@ -210,7 +215,8 @@ def test_weights_scale_calls_and_time_and_their_error_widens_the_range():
     sampled = estimate(write_trace([call(2, 2, weight=4.0, error_ns=10**9)], wall=20))
     assert exact["routines"][0]["calls"] == 4
     assert sampled["predicted_wall_s"] == exact["predicted_wall_s"] == approx(12 + 4 * GPU_S)
-    assert sampled["predicted_range"]["high_s"] == approx(exact["predicted_range"]["high_s"] + 2)
+    assert sampled["predicted_range"]["low_s"] == approx(exact["predicted_range"]["low_s"] - 2)
+    assert sampled["predicted_range"]["high_s"] > exact["predicted_range"]["high_s"] + 1
 
 
 def test_weights_cannot_save_more_than_the_run_lasted():

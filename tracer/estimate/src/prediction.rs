@@ -68,9 +68,9 @@ impl Gpu {
     }
 }
 
-/// The part by which the low end is lowered again. A program's own work often runs faster than it was
-/// traced, once its large calls have left the CPU.
-const OWN_WORK_ALLOWANCE: f64 = 0.1;
+/// The part by which a program's own work may take more or less time than in its trace. On shared
+/// machines it varies by that much from run to run, and it can gain from cores that calls have left.
+const OWN_WORK_ALLOWANCE: f64 = 0.2;
 
 /// The ends of a predicted time's range.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -78,6 +78,7 @@ pub struct Range {
     /// If all goes well.
     pub low_s: f64,
     /// If the GPU is slower than its profile, start-up overlaps with nothing, and no matrix can be kept.
+    /// Or else, if the program's own work is slower than it was traced.
     pub high_s: f64,
 }
 
@@ -136,14 +137,14 @@ impl Range {
     /// From the outcomes of [`Range::scenarios`].
     pub(crate) fn new(workload: &Workload, [expected, low, high]: [&Outcome; 3]) -> Self {
         let at_stake_s = (workload.wall_s - expected.wall_s).abs();
-        let low_s = low.wall_s - (OWN_WORK_ALLOWANCE * low.wall_s).min(at_stake_s);
-        let high_s = high.wall_s;
+        let allowance_s = |of: &Outcome| (OWN_WORK_ALLOWANCE * of.wall_s).min(at_stake_s);
+        let (low_s, high_s) = (low.wall_s - allowance_s(low), high.wall_s);
         // Two standard errors of the time in calls, but never more than is at stake.
         let variance_s2: f64 = workload.traces.iter().map(|trace| trace.variance_s2).sum();
         let sampling_s = (2.0 * variance_s2.sqrt()).min(at_stake_s);
         Self {
             low_s: (low_s - sampling_s).max(low_s / 2.0).min(expected.wall_s),
-            high_s: (high_s + sampling_s).max(expected.wall_s),
+            high_s: (high_s + sampling_s).max(expected.wall_s + allowance_s(expected)),
         }
     }
 }

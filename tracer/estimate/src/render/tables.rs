@@ -103,8 +103,7 @@ pub(super) fn findings(estimate: &Estimate) -> Vec<String> {
     let gpu_s: f64 = estimate.routines.iter().filter_map(|row| row.gpu_s).sum();
     if gpu_s > 0.0 {
         lines.push(format!(
-            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up. \
-             The slow end leaves out how the program's own time varies from run to run.",
+            "Predicted time at level {}: {} (range {}), with {} for the GPU's start-up.",
             estimate.level,
             seconds(estimate.at_work(estimate.predicted_wall_s)),
             range(estimate, estimate.predicted_range),
