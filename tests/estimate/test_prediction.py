@@ -243,7 +243,7 @@ def test_numpys_copies_around_large_solvers_are_shared_among_threads(columns, th
 
     without, copying = result(0), result(3)
     saved_s = without["predicted_wall_s"] - copying["predicted_wall_s"]
-    assert saved_s == approx(3 - 3 / threads)
+    assert (saved_s, copying["copy_saving_s"]) == approx((3 - 3 / threads,) * 2)
     assert copying["predicted_range"]["high_s"] == without["predicted_range"]["high_s"]
     assert copying["ceiling"] == approx(10 / (4 - saved_s))
     assert any("NumPy's copies" in note for note in copying["notes"]) == (threads > 1)

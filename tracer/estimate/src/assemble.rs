@@ -19,7 +19,7 @@ use crate::routines::Tally;
 use crate::spent::Spent;
 use crate::verdict::{MinSpeedup, Verdict};
 use crate::workload::{Call, Workload};
-use crate::{advice, copies, notes, parallel};
+use crate::{advice, notes, parallel};
 
 impl Estimate {
     /// The estimate for one GPU, with its verdict for `level`.
@@ -54,7 +54,7 @@ impl Estimate {
                         Spent::new(workload),
                         cpu_times(workload),
                         Baseline::new(workload),
-                        ceiling(workload),
+                        ceiling(workload, replay.copy_saving_s),
                     )
                 },
             );
@@ -96,6 +96,7 @@ impl Estimate {
             predicted_range: own.predicted_range,
             speedup: own.speedup,
             startup_s: outcome.startup_s,
+            copy_saving_s: outcome.copy_saving_s,
             bytes_moved: routines.iter().fold(0.0, |sum, row| sum + row.bytes_moved),
             levels,
             routines,
@@ -156,7 +157,7 @@ impl Estimate {
 
 /// The speed-up if the long calls that a GPU can take cost nothing, and NumPy's copies as little as under
 /// `run`, unless nothing would be left.
-fn ceiling(workload: &Workload) -> Option<f64> {
+fn ceiling(workload: &Workload, copy_saving_s: f64) -> Option<f64> {
     let is_served = Vec::from_iter(
         workload
             .kinds
@@ -165,6 +166,6 @@ fn ceiling(workload: &Workload) -> Option<f64> {
     );
     let is_free = |call: &Call| call.is_long() && is_served[call.kind as usize];
     let [left_s] = retime(workload, |call| [f64::from(!is_free(call))]);
-    let left_s = (left_s - copies::saving_s(workload)).max(0.0);
+    let left_s = (left_s - copy_saving_s).max(0.0);
     Some(workload.wall_s / left_s).filter(|&it| it < 1e5)
 }

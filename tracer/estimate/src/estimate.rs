@@ -54,6 +54,8 @@ pub struct Estimate {
     pub speedup: f64,
     /// The longest that a process waits for the GPU's start-up and for routines' first calls.
     pub startup_s: f64,
+    /// The part of the predicted saving that is on NumPy's copies around its solvers.
+    pub copy_saving_s: f64,
     /// The bytes that go to the GPU and back.
     pub bytes_moved: f64,
     /// About how much of its memory the calls would take.

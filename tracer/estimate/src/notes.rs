@@ -7,7 +7,6 @@ use gpu_offload_common::{Reason, Shape};
 use gpu_offload_format::{Cut, Reach, Source};
 
 use crate::break_even::timed_to;
-use crate::copies;
 use crate::estimate::Estimate;
 use crate::render::units::{count, percent, seconds};
 use crate::routines::reach_words;
@@ -95,13 +94,11 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
          only a few entries, and keeping needs Linux 6.7 and memory that only the program writes. \
          The slow end of the range is without it.",
     );
-    if estimate.pays {
-        note(
-            copies::saving_s(workload),
-            "would be saved on NumPy's copies around its solvers, which `run` shares among threads. \
-             The slow end of the range is without that.",
-        );
-    }
+    note(
+        estimate.copy_saving_s,
+        "would be saved on NumPy's copies around its solvers, which `run` shares among threads. \
+         The slow end of the range is without that.",
+    );
     let callers: u32 = workload
         .processes
         .iter()

@@ -34,8 +34,8 @@ pub(crate) struct Replay<'a> {
     model: Arc<Model>,
     prices: Prices,
     gains: Gains,
-    /// What is saved on NumPy's copies.
-    copies_s: f64,
+    /// What a run that offloads saves on NumPy's copies.
+    pub copy_saving_s: f64,
 }
 
 /// The result of one scenario.
@@ -45,6 +45,8 @@ pub(crate) struct Outcome {
     pub wall_s: f64,
     /// The longest that a process waits for start-up and routines' first calls.
     pub startup_s: f64,
+    /// What is saved on NumPy's copies.
+    pub copy_saving_s: f64,
     /// The program keys of the processes that start the GPU ahead.
     pub warm: BTreeSet<String>,
 }
@@ -59,7 +61,7 @@ impl<'a> Replay<'a> {
         Self {
             workload,
             gains: Gains::new(workload, &prices),
-            copies_s: copies::saving_s(workload),
+            copy_saving_s: copies::saving_s(workload),
             prices,
             model,
         }
@@ -152,9 +154,11 @@ impl<'a> Replay<'a> {
         from_fn(|i| {
             let replayed = || replayed.iter().map(|replayed| &replayed[i]);
             let offloads = replayed().any(|process| process.offloads);
+            let copy_saving_s = f64::from(offloads && scenarios[i].goes_well) * self.copy_saving_s;
             Outcome {
+                copy_saving_s,
                 wall_s: if offloads {
-                    walls_s[i] - f64::from(scenarios[i].goes_well) * self.copies_s
+                    walls_s[i] - copy_saving_s
                 } else {
                     workload.wall_s
                 },

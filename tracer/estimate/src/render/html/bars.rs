@@ -49,7 +49,7 @@ pub(super) fn whole_run(estimate: &Estimate) -> String {
         estimate.working_s(),
         estimate.at_work(estimate.predicted_wall_s),
     );
-    let staying_s = traced_s - moved.map(|it| it.seconds).sum::<f64>();
+    let staying_s = traced_s - moved.map(|it| it.seconds).sum::<f64>() - estimate.copy_saving_s;
     let longest_s = traced_s.max(predicted_s).max(1e-9);
     let length = |part_s: f64| (WIDTH - 2.0 * MARGIN) * part_s / longest_s;
     let mut svg = Svg::default();
