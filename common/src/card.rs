@@ -23,7 +23,7 @@ pub struct Card {
     /// If it may be a MIG slice, all that tells it from the host's other slices.
     slice: Option<String>,
     is_under_wsl: bool,
-    /// The model as the driver gave it. It names the probed profile's file, which `run` must find too
+    /// The model as the driver gave it. It names the microbenchmark's file, which `run` must find too
     /// where `estimate` has filled in `model` from `nvidia-smi`.
     driver_model: Option<String>,
 }
@@ -70,7 +70,7 @@ impl Card {
     }
 
     /// Where the profile that is derived from probing it is kept.
-    pub fn probed_path(&self) -> Result<PathBuf, Problem> {
+    pub fn microbenchmark_path(&self) -> Result<PathBuf, Problem> {
         let mut hasher = DefaultHasher::new();
         (machine::host_name(), &self.driver_model, &self.slice).hash(&mut hasher);
         Ok(store::cache_dir()?.join(format!("cards/{:016x}.json", hasher.finish())))

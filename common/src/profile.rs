@@ -21,7 +21,7 @@ const FORMAT: Format = Format {
 const SHARED: &str = "/etc/gpu-offload/profile.json";
 
 /// A card can be swapped or sliced anew in ways that only CUDA would show.
-const PROBE_LIFETIME_S: u64 = 7 * 24 * 3600;
+const MICROBENCHMARK_LIFETIME_S: u64 = 7 * 24 * 3600;
 
 /// Where a profile came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Source {
     /// It ships with the program.
     BuiltIn,
     /// It was derived from a brief measurement of this machine's GPU.
-    Probe,
+    Microbenchmark,
     /// A file that the user named.
     File(PathBuf),
 }
@@ -47,7 +47,7 @@ pub fn calibration_paths() -> impl Iterator<Item = PathBuf> {
     calibration_path().into_iter().chain(shared)
 }
 
-/// This machine's calibration, or else what a probe of its `card` gave, or else the nearest built-in profile.
+/// This machine's calibration, or else what a microbenchmark of its `card` gave, or else the nearest built-in profile.
 pub fn for_this_machine(card: &Card) -> Result<(Profile, Source), Problem> {
     for path in calibration_paths() {
         if let Some(profile) = read(&path)? {
@@ -55,10 +55,12 @@ pub fn for_this_machine(card: &Card) -> Result<(Profile, Source), Problem> {
         }
     }
     // One that is damaged or old is made again.
-    let probed = (card.model.is_none() || card.is_unlisted())
-        .then(|| read(&card.probed_path().ok()?).ok()?);
-    Ok(match probed.flatten() {
-        Some(it) if store::now().abs_diff(it.created) < PROBE_LIFETIME_S => (it, Source::Probe),
+    let measured = (card.model.is_none() || card.is_unlisted())
+        .then(|| read(&card.microbenchmark_path().ok()?).ok()?);
+    Ok(match measured.flatten() {
+        Some(it) if store::now().abs_diff(it.created) < MICROBENCHMARK_LIFETIME_S => {
+            (it, Source::Microbenchmark)
+        }
         _ => (card.nearest_built_in(), Source::BuiltIn),
     })
 }

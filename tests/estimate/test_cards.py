@@ -58,7 +58,7 @@ def test_a_listed_card_or_another_makers_is_not_touched(files, fake_cuda, contro
 def test_a_slice_is_measured_once_for_estimate_and_run(fake_cuda, control, home):  # noqa: F811
     env = fake_cuda | SLOW
     result, calls = estimate(SLICED, env), control.calls
-    assert (result["gpu"]["name"], result["gpu"]["source"]) == ("NVIDIA in hand", "probe")
+    assert (result["gpu"]["name"], result["gpu"]["source"]) == ("NVIDIA in hand", "microbenchmark")
     assert result["verdict"] == "no"
     assert (estimate(SLICED, env)["gpu"], control.calls) == (result["gpu"], calls)
     assert "built-in" not in on(SLICED, "run", products(), "200", env=env).stderr
@@ -67,7 +67,7 @@ def test_a_slice_is_measured_once_for_estimate_and_run(fake_cuda, control, home)
         status = on(SLICED, "status", "--json", env=env | changes).stdout
         return json.loads(status)["profile"]["source"]
 
-    assert (source(), source(CUDA_VISIBLE_DEVICES="MIG-another")) == ("probe", "built-in")
+    assert (source(), source(CUDA_VISIBLE_DEVICES="MIG-another")) == ("microbenchmark", "built-in")
     (stored,) = home.glob("cache/cards/*")
     stored.write_text(stored.read_text()[:99])
     assert source() == "built-in"
@@ -88,7 +88,7 @@ def test_one_that_cannot_be_measured_is_taken_for_the_slowest(files, fake_cuda):
 def test_the_real_card_gets_the_same_verdict_when_it_is_measured():
     listed = json.loads(run(binary("gpu-offload"), "estimate", "--json", trace()).stdout)
     as_a_slice = {"NVIDIA_VISIBLE_DEVICES": "MIG-0"}
-    probed = json.loads(
+    measured = json.loads(
         run(binary("gpu-offload"), "estimate", "--json", trace(), env=as_a_slice).stdout
     )
-    assert (probed["gpu"]["source"], probed["verdict"]) == ("probe", listed["verdict"])
+    assert (measured["gpu"]["source"], measured["verdict"]) == ("microbenchmark", listed["verdict"])

@@ -210,10 +210,10 @@ mod tests {
                 link_bytes_per_s: listed.link_bytes_per_s,
                 resident_bytes_per_s: sheet.memory_gb_per_s * 0.9e9,
             };
-            let probed = Profile::from_rates(model, listed.machine.gpu_memory_bytes, &rates);
-            assert_eq!(probed.machine, listed.machine);
-            for (probed, listed) in times(&probed).into_iter().zip(times(&listed)) {
-                assert!((probed / listed - 1.0).abs() < 1e-9, "{name}");
+            let measured = Profile::from_rates(model, listed.machine.gpu_memory_bytes, &rates);
+            assert_eq!(measured.machine, listed.machine);
+            for (measured, listed) in times(&measured).into_iter().zip(times(&listed)) {
+                assert!((measured / listed - 1.0).abs() < 1e-9, "{name}");
             }
         }
     }

@@ -3,8 +3,8 @@
 mod bench;
 mod card;
 mod cpu;
+pub mod microbenchmark;
 mod plan;
-pub mod probe;
 mod quiet;
 mod startup;
 mod timing;

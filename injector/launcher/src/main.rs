@@ -47,7 +47,7 @@ enum Action {
     Calibrate(gpu_offload_calibrate::Args),
     /// Measure a card that has no built-in profile briefly, for `gpu-offload estimate`
     #[command(hide = true)]
-    Probe,
+    Microbenchmark,
     /// Try the driver and the CUDA libraries, and print a line of JSON for each finding
     Check,
     /// Record a command's calls for `gpu-offload measure`
@@ -94,9 +94,12 @@ fn act() -> Result<ExitCode, Failure> {
             gpu_offload_calibrate::run(&args, &guests::server()?, &check::python_cuda_folders())?;
             Ok(ExitCode::SUCCESS)
         }
-        Action::Probe => {
+        Action::Microbenchmark => {
             check::find_gpu()?;
-            gpu_offload_calibrate::probe::run(&guests::server()?, &check::python_cuda_folders())?;
+            gpu_offload_calibrate::microbenchmark::run(
+                &guests::server()?,
+                &check::python_cuda_folders(),
+            )?;
             Ok(ExitCode::SUCCESS)
         }
         Action::Check => Ok(check::run()),

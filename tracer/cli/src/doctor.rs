@@ -120,7 +120,7 @@ fn profile() -> Result<String, Problem> {
     }
     Ok(match source {
         Source::Calibration(path) => format!("this machine's calibration, in {}", path.display()),
-        Source::Probe => format!(
+        Source::Microbenchmark => format!(
             "one from a brief measurement of {}; `gpu-offload calibrate` makes a closer one",
             profile.name
         ),

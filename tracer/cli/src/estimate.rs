@@ -83,7 +83,7 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     let named = profiles
         .next()
         .map(|(profile, source)| (profile, source, None));
-    let (profile, source, unknown_gpu) = named.map_or_else(machine::probed_profile, Ok)?;
+    let (profile, source, unknown_gpu) = named.map_or_else(machine::measured_profile, Ok)?;
     let stale = machine::staleness(&profile, &source);
     let gpu = Gpu::new(&profile, &source).stale_if(stale.is_some());
     let mut estimate = Estimate::new(&workload, &profile, gpu, options.level, options.min_speedup);

@@ -31,18 +31,18 @@ pub fn profile() -> Result<(Profile, Source), Problem> {
     profile::for_this_machine(&card())
 }
 
-/// The same, after probing a card of which nothing is known. With it comes a note if that has failed.
-pub fn probed_profile() -> Result<(Profile, Source, Option<String>), Problem> {
+/// The same, after measuring a card of which nothing is known. With it comes a note if that has failed.
+pub fn measured_profile() -> Result<(Profile, Source, Option<String>), Problem> {
     let card = card();
     let (profile, source) = profile::for_this_machine(&card)?;
     if source != Source::BuiltIn || !card.is_unlisted() {
         return Ok((profile, source, None));
     }
-    let probe = sibling::command(sibling::INJECTOR)
-        .arg("probe")
+    let ended = sibling::command(sibling::INJECTOR)
+        .arg("microbenchmark")
         .stdin(Stdio::null())
         .output();
-    let failure = probe.ok().and_then(|it| Problem::from_stderr(&it.stderr));
+    let failure = ended.ok().and_then(|it| Problem::from_stderr(&it.stderr));
     let (profile, source) = profile::for_this_machine(&card)?;
     let note = (source == Source::BuiltIn).then(|| {
         format!(

@@ -66,7 +66,8 @@ pub fn run(options: &Options) -> Result<(), Problem> {
     if options.json {
         return output::print_json(&status);
     }
-    let uncalibrated = options.gpu.is_none() && matches!(source, Source::BuiltIn | Source::Probe);
+    let uncalibrated =
+        options.gpu.is_none() && matches!(source, Source::BuiltIn | Source::Microbenchmark);
     output::print(&text(&status, uncalibrated))
 }
 

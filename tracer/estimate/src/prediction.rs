@@ -17,7 +17,7 @@ pub struct Gpu {
     pub name: String,
     /// The GPU's model.
     pub model: String,
-    /// `calibration`, `built-in`, `probe`, or `file`.
+    /// `calibration`, `built-in`, `microbenchmark`, or `file`.
     pub source: &'static str,
     /// Whether its timings were worked out from a data sheet.
     pub derived: bool,
@@ -36,7 +36,7 @@ impl Gpu {
         let (source, error_factor) = match source {
             Source::Calibration(_) => ("calibration", 1.25),
             Source::BuiltIn => ("built-in", FOREIGN_FACTOR),
-            Source::Probe => ("probe", FOREIGN_FACTOR),
+            Source::Microbenchmark => ("microbenchmark", FOREIGN_FACTOR),
             Source::File(_) => ("file", FOREIGN_FACTOR),
         };
         Self {
@@ -59,7 +59,7 @@ impl Gpu {
     /// Where its timings come from, in words.
     pub fn origin(&self) -> &'static str {
         match (self.derived, self.source) {
-            (_, "probe") => "derived from a brief measurement",
+            (_, "microbenchmark") => "derived from a brief measurement",
             (true, _) => "derived from a data sheet",
             (_, "calibration") => "this machine's calibration",
             (_, "built-in") => "built-in",

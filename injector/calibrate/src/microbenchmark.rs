@@ -1,4 +1,4 @@
-//! `probe`: a profile of a card that has no built-in one, from four rates that are quickly measured.
+//! `microbenchmark`: a profile of a card that has no built-in one, from four rates that are quickly measured.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +16,7 @@ const HOST_BYTES: u64 = 2 << 30;
 /// Another program's load would be taken for a slow card.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Probes with the server in the file `server`, and stores the profile.
+/// Measures with the server in the file `server`, and stores the profile.
 pub fn run(server: &Path, cuda_folders: &[PathBuf]) -> Result<(), Problem> {
     let unfit = |why: &str| Problem::new(why, "run `gpu-offload calibrate` when it is idle");
     if cgroup::memory_left() < HOST_BYTES {
@@ -43,7 +43,7 @@ pub fn run(server: &Path, cuda_folders: &[PathBuf]) -> Result<(), Problem> {
     let mut profile = Profile::from_rates(&description.gpu, description.memory_bytes, &rates);
     (profile.created, profile.startup_s, profile.exit_s) = (store::now(), seconds, 0.0);
     profile.machine.cuda = description.cuda;
-    profile::write(&profile, &Card::installed().probed_path()?)
+    profile::write(&profile, &Card::installed().microbenchmark_path()?)
 }
 
 /// The rate of a product whose inputs are on the GPU already. Copying the result back is included, so
