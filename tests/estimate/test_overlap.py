@@ -98,6 +98,14 @@ def test_a_thread_that_stays_on_the_cpu_sets_the_pace():
     assert estimate(write_trace(rows, wall=10))["predicted_wall_s"] == approx(9)
 
 
+@pytest.mark.parametrize("ranks", [[], [3], [0, 1]])
+def test_a_lone_ranks_verdict_says_that_others_would_share_the_gpu(ranks):
+    rows = [call(2, 6, pid=100 + it, is_rank=True, rank=it) for it in ranks] or [call(2, 6)]
+    notes = estimate(write_trace(rows, wall=10))["notes"]
+    assert any("rank 3 alone" in note for note in notes) == (ranks == [3])
+    assert sum("rank" in note for note in notes) == (ranks == [3])
+
+
 def test_a_coordinator_waits_for_its_workers():
     coordinator = [call(start, 0.001, size=8, tid=1) for start in (1, 9)]
     workers = [call(2, 6, tid=tid) for tid in (2, 3)]

@@ -18,6 +18,7 @@ const NOTABLE_SHARE: f64 = 0.01;
 pub(crate) fn notes(workload: &Workload, estimate: &Estimate, profile: &Profile) -> Vec<String> {
     let mut notes = about_machine(workload, estimate);
     notes.extend(about_calls(workload, estimate));
+    notes.extend(about_ranks(workload, estimate));
     notes.extend(about_profile(estimate, profile));
     notes.extend(about_traces(workload));
     notes
@@ -116,6 +117,18 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// Each rank of a parallel job can have a trace, and so a verdict, of its own.
+fn about_ranks(workload: &Workload, estimate: &Estimate) -> Option<String> {
+    let ranks = BTreeSet::from_iter(workload.processes.iter().filter_map(|it| it.facts.rank));
+    let rank = ranks
+        .first()
+        .filter(|_| ranks.len() == 1 && estimate.pays)?;
+    Some(format!(
+        "This is for rank {rank} alone. If its job has others, they would share the GPU: give \
+         `gpu-offload estimate` the folder with all their traces."
+    ))
 }
 
 /// Names the routines that matter and whose calls are over four times the largest order timed.
