@@ -58,7 +58,7 @@ def test_programs_are_ranked_by_what_a_gpu_hour_would_save():
         "calls_max": 15,
         "speedup": approx(34 / 5.5),
         "speedup_low": approx(34 / (2 * 2 + 2 * 1.5 + 15 * 0.15)),
-        "speedup_high": approx(34 / (0.9 * (2 * 2 + 15 * 0.1 / 1.5))),
+        "speedup_high": approx(34 / (0.8 * (2 * 2 + 15 * 0.1 / 1.5))),
         "core_hours_saved": approx(15 * 1.9 / 3600),
         "core_hours_per_gpu_hour": approx(15 * 1.9 / 5.5),
         "gpu_memory_bytes": 2 << 30,
@@ -226,7 +226,7 @@ def test_the_table():
     words = " ".join(text.split())
     assert "3 of 4 jobs would gain from gpu, and end 34.2 s sooner in all" in words
     assert "4 files of 2 hosts" in words
-    assert "big.py 2 15 34.0 s 6.18x (3.7-7.6) 0.0079 5.2 27% 2 GiB - (all 3) 4 4,018" in words
+    assert "big.py 2 15 34.0 s 6.18x (3.7-8.5) 0.0079 5.2 27% 2 GiB - (all 3) 4 4,018" in words
     assert "gpu-offload run solver ..." in words
 
 

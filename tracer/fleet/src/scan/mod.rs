@@ -61,7 +61,7 @@ impl GpuKind {
 enum SourceFields {
     Calibration(PathBuf),
     BuiltIn,
-    Probe,
+    Microbenchmark,
     File(PathBuf),
 }
 
