@@ -216,7 +216,8 @@ def test_weights_scale_calls_and_time_and_their_error_widens_the_range():
     assert exact["routines"][0]["calls"] == 4
     assert sampled["predicted_wall_s"] == exact["predicted_wall_s"] == approx(12 + 4 * GPU_S)
     assert sampled["predicted_range"]["low_s"] == approx(exact["predicted_range"]["low_s"] - 2)
-    assert sampled["predicted_range"]["high_s"] > exact["predicted_range"]["high_s"] + 1
+    slow_gpu_s = (4 * GPU_S + STARTUP_S) * sampled["gpu"]["error_factor"]
+    assert sampled["predicted_range"]["high_s"] == approx(12 + slow_gpu_s + 2)
 
 
 def test_weights_cannot_save_more_than_the_run_lasted():

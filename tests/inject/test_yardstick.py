@@ -19,7 +19,8 @@ def test_one_workload_by_name():
     plain, _, after, speedup, _, _, agreement = row.split(" | ")[1:]
     assert "kernels on" in said
     assert after == f"{after_s:.2f}"
-    assert float(speedup) == pytest.approx(float(plain) / after_s, abs=0.02)
+    rounding = 0.005 + 0.005 / after_s
+    assert float(speedup) == pytest.approx(float(plain) / after_s, abs=rounding)
     assert agreement.startswith("yes: ")
     assert f"Geometric mean of 1: {speedup}" in said
     again = run(sys.executable, ROOT / "tests/bench/predictions.py", "kept").stdout
