@@ -69,7 +69,7 @@ impl Card {
         }
     }
 
-    /// Where the profile that is derived from probing it is kept.
+    /// Where the profile from its microbenchmark is kept.
     pub fn microbenchmark_path(&self) -> Result<PathBuf, Problem> {
         let mut hasher = DefaultHasher::new();
         (machine::host_name(), &self.driver_model, &self.slice).hash(&mut hasher);

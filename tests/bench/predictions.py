@@ -53,13 +53,17 @@ class Trial:
 
 
 def try_out(program: Sequence[str | Path], files: Path, runs: int) -> tuple[Trial, list[str]]:
-    """Also gives what the traced run printed, and then the others. None learns from another."""
+    """Traces and estimates a program, and then offloads it `runs` times, each from the same state.
+
+    Gives the trial, and the output of the traced run followed by those of the offloaded ones.
+    """
     trace, times_s = f"{files}.parquet", []
     # The verdict is found by a key in the state folder, so the tracer must have the same.
     with fresh_state() as env:
         tracer = (binary("gpu-offload-trace"), "-o", trace, "--")
         outputs = [run(*tracer, *program, env=env, timeout=1200).stdout]
         estimate = json.loads(run(*ESTIMATE, trace, env=env).stdout)
+        # Such a note says why no verdict was stored, which would make these runs first runs.
         if unstored := [note for note in estimate["notes"] if "verdict is" in note]:
             sys.exit(f"{files.name}: {unstored[0]}")
         for number in range(runs):
@@ -105,8 +109,7 @@ def main() -> None:
     options = ["--gpu", args.gpu] if args.gpu else []
     trials = []
     for times in (file for folder in args.folders for file in sorted(folder.glob("*.times"))):
-        with fresh_state() as env:
-            said = run(*ESTIMATE, *options, times.with_suffix(".parquet"), env=env).stdout
+        said = run(*ESTIMATE, "--no-store", *options, times.with_suffix(".parquet")).stdout
         trials.append(Trial(times.stem, json.loads(said), json.loads(times.read_text())))
     if not trials:
         parser.error("no times are kept there; give yardstick.py or gpu_programs.py --keep DIR")

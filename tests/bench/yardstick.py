@@ -2,7 +2,7 @@
 
 Run it as root. Each round runs a workload plainly, under `run` with nothing known, under the
 tracer, and `--runs` times under `run` after the estimate. Times are medians, and ratios are medians
-of each round's own. A round of all workloads takes about 10 minutes on 16 cores.
+of each round's own. A round of all workloads takes about 20 minutes on 16 cores.
 
 It ends with status 1 if an answer differs by more than its workload's tolerance.
 

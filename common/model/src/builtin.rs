@@ -38,6 +38,7 @@ impl Profile {
         }
         let (_, json) = MEASURED.iter().find(|(known, _)| *known == name)?;
         let mut profile = parse(json);
+        // The H100's calibration lacks this figure, so its data sheet supplies it.
         (profile.resident_bytes_per_s).get_or_insert(BASE.resident_bytes_per_s());
         Some(profile)
     }

@@ -23,7 +23,7 @@ pub use call::{
     Candidate, Conditions, Contention, Decision, Evidence, LEAST_OPS, LEAST_PROXIED_OPS, Readiness,
     Reuse, Route, Sample, Side, SizeClass,
 };
-pub use copies::{LEAST_SHARED_COPY, copying_threads};
+pub use copies::{LEAST_SPLIT_COPY, copying_threads};
 pub use corrections::{Corrections, CpuTime};
 pub use history::SPIN_S;
 pub use level::Level;

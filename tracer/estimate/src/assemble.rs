@@ -155,8 +155,8 @@ impl Estimate {
     }
 }
 
-/// The speed-up if the long calls that a GPU can take cost nothing, and NumPy's copies as little as under
-/// `run`, unless nothing would be left.
+/// The speed-up if the long calls that a GPU can take cost nothing, and NumPy's copies took
+/// `copy_saving_s` less. There is none if no time would be left.
 fn ceiling(workload: &Workload, copy_saving_s: f64) -> Option<f64> {
     let is_served = Vec::from_iter(
         workload

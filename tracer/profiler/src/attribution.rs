@@ -114,17 +114,18 @@ impl Profile {
     fn samples_of_work(
         &self,
         slice_ns: u64,
-        is_programs: impl Fn(Place) -> bool,
+        is_own_code: impl Fn(Place) -> bool,
     ) -> Vec<(&Sample<Place>, bool)> {
         let known = self.threads.values().filter(|it| it.is_programs);
         let known_ns = by_slice(known.flat_map(|it| &it.places.samples), slice_ns);
-        let all_sleep = |at_ns: u64| known_ns.get(&(at_ns / slice_ns)) < Some(&(slice_ns / 2));
+        let known_sleep =
+            |at_ns: u64| *known_ns.get(&(at_ns / slice_ns)).unwrap_or(&0) < slice_ns / 2;
         let mut counted = Vec::new();
         for thread in self.threads.values() {
             let samples = &thread.places.samples;
-            if thread.is_programs || samples.iter().any(|it| is_programs(it.what)) {
+            if thread.is_programs || samples.iter().any(|it| is_own_code(it.what)) {
                 let samples =
-                    (samples.iter()).filter(|it| thread.is_programs || all_sleep(it.time_ns));
+                    (samples.iter()).filter(|it| thread.is_programs || known_sleep(it.time_ns));
                 counted.extend(samples.map(|it| (it, thread.has_sampled_calls)));
             }
         }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use gpu_offload_common::Precision;
-use gpu_offload_common::policy::LEAST_SHARED_COPY;
+use gpu_offload_common::policy::LEAST_SPLIT_COPY;
 use gpu_offload_common::symbol::Spelling;
 use gpu_offload_router::{Arguments, Outcome, Process, as_own_call};
 use gpu_offload_stub::Filter;
@@ -23,7 +23,7 @@ use strided::Strided;
 use team::Team;
 
 /// The calls that are split.
-pub const FILTER: Filter = Filter::Copy(LEAST_SHARED_COPY as i32, &NUMPY_LINALG);
+pub const FILTER: Filter = Filter::Copy(LEAST_SPLIT_COPY as i32, &NUMPY_LINALG);
 
 /// Where the one caller whose copies are split begins, and its length. LAPACK's own copies come between
 /// its library's threaded steps.

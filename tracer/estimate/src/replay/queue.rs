@@ -50,6 +50,7 @@ impl Queue {
         self.busy_until
     }
 
+    /// The most of the spare time that can lie after `at`.
     #[inline]
     fn spare_since(&self, at: f64) -> f64 {
         self.spare_s.min(self.busy_from - at)

@@ -113,6 +113,7 @@ pub(crate) struct Thread {
     pub last_s: f64,
     /// The time of its calls.
     pub busy_s: f64,
+    /// How many of the trace's rows are its own.
     pub rows: u32,
 }
 

@@ -180,7 +180,7 @@ impl Recording {
         }
     }
 
-    /// Makes known which paused thread is being seen to, or 0 for none.
+    /// Tells the heartbeat and the profiler which thread the tracer is holding up, or 0 for none.
     fn announce_pause(&mut self, tid: u32) {
         self.tracees.heartbeat.serve(tid);
         if let Some(profiler) = &self.tracees.ledger.profiler {
