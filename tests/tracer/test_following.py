@@ -1,6 +1,7 @@
 """Finding the calls wherever they are: new libraries, threads, processes and namespaces."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -227,6 +228,15 @@ def test_large_calls_are_timed_while_another_thread_makes_tiny_ones():
     large = trace.where(m=30001, cut="none", weight=1)
     assert 40 <= len(large) <= 80
     assert min(row["duration_ns"] for row in large) > 29e6
+
+
+def test_a_thread_of_tiny_calls_hits_its_breakpoints_no_more_than_its_quota():
+    command = ("sh", "-c", f"export LD_PRELOAD={toy_blas()}; {script('beside 30001 40')}")
+    _, trace = trace_command(*command, options=("--verbose",))
+    spent = re.findall(r"a breakpoint goes after (\d+) hits, of (\d+)", trace.stderr)
+    assert spent
+    # An exit's breakpoint is allowed one hit beyond the quota.
+    assert [(hits, quota) for hits, quota in spent if int(hits) > int(quota) + 1] == []
 
 
 def test_brief_forks_are_soon_left_alone():

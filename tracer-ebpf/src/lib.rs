@@ -349,6 +349,8 @@ pub struct Globals<W> {
     pub home_namespace: W,
     /// The cost of probes from an entry to the next hit, and from an exit to the next hit.
     pub cost_ns: [W; 2],
+    /// The cost of one hit of a hardware breakpoint, or 0 until one is needed.
+    pub breakpoint_ns: W,
     /// The recorder is woken when this much waits in the ring buffer of calls.
     pub wake_bytes: W,
     /// How long a thread waits for the recorder to begin pausing it, or 0.

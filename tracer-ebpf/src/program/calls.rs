@@ -37,7 +37,9 @@ pub fn hit(ctx: &impl EbpfContext, site: Site, is_breakpoint: bool) {
         return;
     };
     let is_entry = site.role == Site::ENTRY;
-    let cost_ns = if is_entry {
+    let cost_ns = if is_breakpoint {
+        globals.breakpoint_ns.get()
+    } else if is_entry {
         globals.cost_ns[0].get()
     } else {
         globals.cost_ns[1].get()

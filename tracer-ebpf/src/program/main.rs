@@ -44,12 +44,16 @@ fn probe(ctx: ProbeContext) -> u32 {
 }
 
 /// A hardware breakpoint, which stands in for a resting probe in one thread.
-#[perf_event]
-fn breakpoint(ctx: PerfEventContext) -> u32 {
+///
+/// From Linux 6.10 a hit counts toward the breakpoint's quota only if this gives 1, and Aya's
+/// `#[perf_event]` always gives 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+fn breakpoint(ctx: *mut core::ffi::c_void) -> u32 {
+    let ctx = PerfEventContext::new(ctx.cast());
     // SAFETY: the argument is this program's context.
     let site = Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
     calls::hit(&ctx, site, true);
-    // So the hit counts toward the number after which the kernel switches the breakpoint off.
     1
 }
 

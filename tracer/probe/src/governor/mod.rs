@@ -163,6 +163,11 @@ impl Governor {
         self.with_pace(slot, |pace| pace.crowded = crowded);
     }
 
+    /// How much of `period_ns` the limit lets probes take from a thread.
+    pub fn allowance_ns(&self, period_ns: u64) -> u64 {
+        (self.limit.unwrap_or(1.0) * period_ns as f64) as u64
+    }
+
     /// Whether some functions of a process have become hot.
     pub fn is_sampling(&self, slot: u16) -> bool {
         let mut sampling = false;

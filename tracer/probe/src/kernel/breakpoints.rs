@@ -12,6 +12,8 @@ use super::syscalls::{allow_hits, breakpoint_link};
 
 /// How many a thread can have.
 pub const MOST_BREAKPOINTS: usize = 4;
+/// With a smaller quota, a thread would lose its breakpoints at its first call.
+pub(super) const LEAST_QUOTA: u64 = 2;
 
 /// Those of one thread. The kernel switches each off after its quota of hits.
 pub struct Breakpoints {
@@ -38,11 +40,14 @@ impl Breakpoints {
             all.events.push((event.into(), 0));
             all.link.join(Link::of(site, link));
         }
-        // Entries come first in `sites`, and no call is to be seen without its end.
-        all.events
-            .iter()
-            .rev()
-            .for_each(|it| allow_hits(it.0.as_fd(), quota));
+        // If a call's entry were seen but not its exit, a later call's exit would end it. So exits,
+        // which follow their entry in `sites`, are switched on first and get one more hit.
+        for (event, (_, site)) in all.events.iter().zip(sites).rev() {
+            let is_exit = site.role != Site::ENTRY;
+            allow_hits(event.0.as_fd(), quota + u64::from(is_exit));
+        }
+        // This gives the exits back the hits that they used before their entries were on.
+        all.renew();
         Ok(all)
     }
 
@@ -50,12 +55,14 @@ impl Breakpoints {
     pub fn renew(&mut self) -> bool {
         self.events.iter_mut().all(|(event, before)| {
             let mut count = [0; 8];
-            let used = event
-                .read_exact(&mut count)
-                .map(|()| u64::from_ne_bytes(count) - *before);
-            let Some(used) = used.ok().filter(|&it| it < self.quota) else {
+            if event.read_exact(&mut count).is_err() {
                 return false;
-            };
+            }
+            let used = u64::from_ne_bytes(count) - *before;
+            if used >= self.quota {
+                log::info!("a breakpoint goes after {used} hits, of {}", self.quota);
+                return false;
+            }
             *before += used;
             if used > 0 {
                 allow_hits(event.as_fd(), used);

@@ -6,12 +6,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use gpu_offload_common::{Family, Precision, Routine};
-use gpu_offload_ebpf::{Control, Key, MAX_SLOTS, Site, Tally};
+use gpu_offload_ebpf::{Control, Key, MAX_SLOTS, NO_SLOT, Site, Tally};
 use gpu_offload_procfs::mappings;
 
+use super::breakpoints::Breakpoints;
 use super::layout::Convention;
 use super::links::Linker;
 use super::maps::{Table, Word};
@@ -32,6 +34,31 @@ extern "C" fn idle(_: &u8, _: &u8, _: &i32, _: &i32, _: &i32) {
 /// Never called: loading the kernel program fails first.
 #[cfg(not(target_arch = "x86_64"))]
 extern "C" fn idle(_: &u8, _: &u8, _: &i32, _: &i32, _: &i32) {}
+
+/// The time of one call of [`idle`] in the quickest batch, which is the least disturbed.
+fn time_a_call() -> Option<u64> {
+    let batch = |n: i32| {
+        let start_ns = now();
+        (0..CALLS).for_each(|_| idle(&b'N', &b'N', &n, &n, &n));
+        (now() - start_ns) / CALLS
+    };
+    (0..BATCHES).map(batch).min()
+}
+
+/// The cost of one hit of a hardware breakpoint, measured in the calling thread. It is at least 1.
+pub fn measure_breakpoint(linker: &Arc<Linker>, program: BorrowedFd) -> io::Result<u64> {
+    const THIS_THREAD: u32 = 0;
+    // With no slot, the kernel program records nothing.
+    let site = Site {
+        slot: NO_SLOT as u16,
+        ..Site::default()
+    };
+    let sites = [(idle as *const () as u64, site)];
+    let set = Breakpoints::set(program, THIS_THREAD, &sites, BATCHES as u64 * CALLS)?;
+    let cost_ns = time_a_call();
+    set.remove(linker);
+    Ok(cost_ns.unwrap_or(0).max(1))
+}
 
 /// The cost from an entry to the next hit, and from an exit to the next hit.
 pub fn measure(
@@ -71,14 +98,8 @@ pub fn measure(
     let probes = [(offset, site(Site::ENTRY)), (offset + 2, site(Site::EXIT))];
     let link = linker.link(&File::open("/proc/self/exe")?, std::process::id(), &probes)?;
 
-    // The quickest batch is the least disturbed.
-    let batch = |n: i32| {
-        let start_ns = now();
-        (0..CALLS).for_each(|_| idle(&b'N', &b'N', &n, &n, &n));
-        (now() - start_ns) / CALLS
-    };
     let whole_ns = std::thread::Builder::new()
-        .spawn(move || (0..BATCHES).map(batch).min())
+        .spawn(time_a_call)
         .map(|thread| thread.join());
     linker.close(link);
     let mut inside_ns = None;

@@ -28,7 +28,7 @@ use gpu_offload_ebpf::{
 };
 use gpu_offload_procfs::{capability, process};
 
-use self::breakpoints::Breakpoints;
+use self::breakpoints::{Breakpoints, LEAST_QUOTA};
 use self::btf::Btf;
 use self::layout::Convention;
 use self::links::{Linker, Method};
@@ -188,18 +188,27 @@ impl Kernel {
         attach().map_err(|error| problem("cannot sample the CPUs", &*error))
     }
 
-    /// Sets breakpoints at addresses in one thread. Their program is loaded when it is first needed.
+    /// Sets breakpoints at addresses in one thread. Their quota is the number of calls, at two hits each,
+    /// that cost the thread `allowance_ns`.
+    ///
+    /// Their program is loaded, and their cost measured, when they are first needed.
     pub fn set_breakpoints(
         &mut self,
         tid: u32,
         sites: &[(u64, Site)],
-        quota: u64,
+        allowance_ns: u64,
     ) -> Result<Breakpoints, Failure> {
         let handler: &mut PerfEvent = program(&mut self.ebpf, "breakpoint")?.try_into()?;
         if handler.fd().is_err() {
             handler.load()?;
         }
-        Ok(Breakpoints::set(handler.fd()?.as_fd(), tid, sites, quota)?)
+        let (program, hit_ns) = (handler.fd()?.as_fd(), &self.globals.breakpoint_ns);
+        if hit_ns.get() == 0 {
+            hit_ns.set(cost::measure_breakpoint(&self.linker, program)?);
+            log::info!("a breakpoint costs {} ns a hit", hit_ns.get());
+        }
+        let quota = (allowance_ns / (2 * hit_ns.get())).max(LEAST_QUOTA);
+        Ok(Breakpoints::set(program, tid, sites, quota)?)
     }
 
     /// Hands over one of the maps that other threads use.

@@ -7,15 +7,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use gpu_offload_ebpf::Site;
-use gpu_offload_probe::clock::MILLISECOND;
 use gpu_offload_probe::kernel::Kernel;
 use gpu_offload_probe::kernel::breakpoints::{Breakpoints, MOST_BREAKPOINTS};
 use gpu_offload_probe::kernel::links::Linker;
 
 use super::space::Space;
 
-/// A thread keeps its breakpoints while it makes at most one call in this time.
-const LEAST_INTERVAL_NS: u64 = MILLISECOND;
 const MOST_THREADS: usize = 128;
 
 /// The threads of one process that have been sampled in BLAS code.
@@ -41,13 +38,14 @@ impl SlowThreads {
         !self.candidates.is_empty() || self.breakpoints.values().any(Option::is_some)
     }
 
-    /// Brings the breakpoints in line with the `hot` functions, once in each `tick_ns`.
+    /// Brings the breakpoints in line with the `hot` functions. A thread keeps them while they cost it
+    /// under `allowance_ns` from one update to the next.
     pub fn update(
         &mut self,
         kernel: &mut Kernel,
         space: &Space,
         hot: Vec<(usize, Vec<(u64, Site)>)>,
-        tick_ns: u64,
+        allowance_ns: u64,
     ) {
         let mut sites = Vec::new();
         for (file, offsets) in hot {
@@ -71,7 +69,7 @@ impl SlowThreads {
             }
         }
         for tid in self.candidates.drain().filter(|_| !self.sites.is_empty()) {
-            let set = kernel.set_breakpoints(tid, &self.sites, tick_ns / LEAST_INTERVAL_NS);
+            let set = kernel.set_breakpoints(tid, &self.sites, allowance_ns);
             let set =
                 set.inspect_err(|error| log::info!("thread {tid} gets no breakpoints: {error}"));
             self.breakpoints.insert(tid, set.ok());

@@ -361,7 +361,7 @@ impl Tracees {
                     &mut self.kernel,
                     &account.space,
                     hot,
-                    self.tuning.tick_ns(),
+                    self.governor.allowance_ns(self.tuning.tick_ns()),
                 );
             }
             if let Some(volume) = account.imputation.take_wanted_volume() {
