@@ -19,5 +19,9 @@ export PYTHONPATH=$top/tests:$top/tracer/python${PYTHONPATH:+:$PYTHONPATH}
 export GPU_OFFLOAD_BIN_DIR=$top/bin
 export GPU_OFFLOAD_LAPACK_TESTS=$top/lapack-tests
 
-(($#)) || set -- python3 -m pytest -m gpu "$top/tests"
+if (($# == 0)); then
+    cd "$top"
+    mapfile -t files <gpu-tests
+    set -- python3 -m pytest -m gpu "${files[@]}"
+fi
 exec "$@"

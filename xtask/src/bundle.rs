@@ -49,6 +49,7 @@ pub fn pack(project: &Project) -> Result<()> {
         })?;
     }
     sh.copy_file("xtask/bundle-run.sh", top.join("run"))?;
+    sh.write_file(top.join("gpu-tests"), gpu_test_files(project)?)?;
     cmd!(sh, "cp -r tests LICENSE-APACHE LICENSE-MIT {top}").run()?;
     cmd!(
         sh,
@@ -63,6 +64,17 @@ pub fn pack(project: &Project) -> Result<()> {
         size(&archive)?
     );
     Ok(())
+}
+
+/// The files that have GPU tests, a line each. Others import packages that a GPU machine need not have.
+fn gpu_test_files(project: &Project) -> Result<String> {
+    // With -qq, pytest prints "FILE: COUNT" for each file, relative to tests/.
+    let options = ["tests", "-m", "gpu", "--collect-only", "-qq"];
+    let counts = project.pytest(false).args(options).read()?;
+    let files = counts.lines().filter_map(|line| line.split_once(".py: "));
+    Ok(files
+        .map(|(stem, _)| format!("tests/{stem}.py\n"))
+        .collect())
 }
 
 /// Packs the folder `top`, under its own name, into the gzipped `archive`.

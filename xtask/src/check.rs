@@ -35,11 +35,7 @@ pub fn lint(project: &Project) -> Result<()> {
 
 /// Everything, or with `selection` only those end-to-end tests.
 pub fn test(project: &Project, selection: &[String]) -> Result<()> {
-    let pytest = || {
-        let python = project.python(true);
-        let pytest = python.args(["-m", "pytest", "-c", "tests/pytest.ini"]);
-        pytest.args(["-p", "no:cacheprovider", "--durations=5"])
-    };
+    let pytest = || project.pytest(true).arg("--durations=5");
     let started = Instant::now();
     build::build(project, Need::Tests)?;
     if !selection.is_empty() {

@@ -102,6 +102,13 @@ impl Project {
             .arg(self.python_tool("python"))
     }
 
+    /// pytest with the project's settings. It writes no cache into the checkout.
+    pub fn pytest(&self, needs_root: bool) -> Cmd<'_> {
+        self.python(needs_root)
+            .args(["-m", "pytest", "-c", "tests/pytest.ini"])
+            .args(["-p", "no:cacheprovider"])
+    }
+
     /// Whether `program` is on PATH.
     pub fn has(&self, program: &str) -> bool {
         let path = self.shell.var_os("PATH").unwrap_or_default();

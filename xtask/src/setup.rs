@@ -64,7 +64,7 @@ impl Need {
         };
         let groups: &[&[&str]] = match self {
             Need::Build => &[],
-            Need::Bundle => &[BLAS, SUITES],
+            Need::Bundle => &[PYTHON, BLAS, SUITES],
             Need::Packages | Need::Python | Need::S3 => &[PYTHON],
             Need::Benchmarks => &[PYTHON, BLAS, &["bpftrace"]],
             Need::Tests => &[
@@ -128,7 +128,7 @@ fn environments(project: &Project, need: Need) -> Result<()> {
     if matches!(need, Need::Packages | Need::Tests) {
         pip_environment(project, "maturin")?;
     }
-    if !matches!(need, Need::Build | Need::Bundle | Need::Packages) {
+    if !matches!(need, Need::Build | Need::Packages) {
         if python_minor_version(project)? < 11 {
             bail!(
                 "python3 is older than 3.11, which the pinned NumPy needs\n\
