@@ -2,10 +2,10 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
+from inject.helpers import inject
 from support import PROGRAMS, binary, run
 
 pytestmark = pytest.mark.gpu
@@ -13,13 +13,13 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.root
 def test_the_sample_goes_through_all_three_commands():
-    sample = [sys.executable, PROGRAMS / "sample.py", "5000"]
+    # On 16 cores a smaller dgesv barely repays the loading of its kernels.
+    sample = [sys.executable, PROGRAMS / "sample.py", "6500"]
     run(binary("gpu-offload-trace"), "--", *sample)
     assert json.loads(run(binary("gpu-offload"), "estimate", "--json", "trace.parquet").stdout)[
         "pays"
     ]
     # The sample checks its own residuals, and ends with 1 if one is above rounding level.
-    run(binary("gpu-offload-inject"), "run", "--report", "report.json", *sample)
-    routines = json.loads(Path("report.json").read_text())["routines"]
+    outcome = inject(*sample)
     # The product comes so early that it may not be worth waiting for the GPU to start.
-    assert [routines[name]["calls_gpu"] for name in ("dsyevd", "dgesv")] == [1, 1]
+    assert [outcome.on_gpu(name) for name in ("dsyevd", "dgesv")] == [1, 1]
