@@ -134,13 +134,9 @@ struct Aligned(render::Table);
 
 impl Aligned {
     fn new(schema: &Schema) -> Self {
-        let names = schema
-            .fields()
-            .iter()
-            .map(|it| Problem::printable(it.name()));
         Self(render::Table {
-            headings: names.map(|name| &*name.leak()).collect::<Vec<_>>().leak(),
-            left: places(schema, |kind| !kind.is_numeric()).leak(),
+            headings: schema.fields().iter().map(|it| it.name().clone()).collect(),
+            left: places(schema, |kind| !kind.is_numeric()),
             rows: Vec::new(),
         })
     }

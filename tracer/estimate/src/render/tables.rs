@@ -73,11 +73,7 @@ pub(super) fn call_sites(sites: &[Site], limit: usize) -> Table {
             ]
         },
     );
-    Table {
-        headings: &["calls", "made at", "in"],
-        left: &[1, 2],
-        rows: rows.collect(),
-    }
+    Table::new(&["calls", "made at", "in"], &[1, 2], rows)
 }
 
 /// What stands between the verdict and the tables.
@@ -164,11 +160,7 @@ pub(super) fn breakdown(estimate: &Estimate) -> Table {
             rest.iter().map(|it| it.seconds).sum(),
         )),
     });
-    Table {
-        headings: &["time", "share", "went to"],
-        left: &[2],
-        rows,
-    }
+    Table::new(&["time", "share", "went to"], &[2], rows)
 }
 
 /// The levels, with neighbours that give the same answer together, and a name for each group.
@@ -261,11 +253,7 @@ pub(super) fn routines(rows: &[Row], limit: usize) -> Table {
         "on GPU",
         "would run on",
     ];
-    Table {
-        headings,
-        left: &[0, 1, 6],
-        rows,
-    }
+    Table::new(headings, &[0, 1, 6], rows)
 }
 
 pub(super) fn levels(estimate: &Estimate) -> Table {
@@ -280,11 +268,7 @@ pub(super) fn levels(estimate: &Estimate) -> Table {
             if own.is_some() { "<- this verdict" } else { "" }.to_owned(),
         ]
     });
-    Table {
-        headings: &["level", "predicted", "saved", "speed-up", ""],
-        left: &[4],
-        rows: rows.collect(),
-    }
+    Table::new(&["level", "predicted", "saved", "speed-up", ""], &[4], rows)
 }
 
 pub(super) fn gpus(estimate: &Estimate) -> Table {
@@ -299,11 +283,7 @@ pub(super) fn gpus(estimate: &Estimate) -> Table {
         ]
     });
     let headings = &["GPU", "predicted", "range", "speed-up", "pays", "profile"];
-    Table {
-        headings,
-        left: &[0, 4, 5],
-        rows: rows.collect(),
-    }
+    Table::new(headings, &[0, 4, 5], rows)
 }
 
 /// A line for each family and job, and a column for each precision.
@@ -342,9 +322,5 @@ pub(super) fn break_even(entries: &[BreakEven]) -> Table {
         [job(&name, vectors)].into_iter().chain(cells).collect()
     });
     let headings = &["routine", "float32", "float64", "complex64", "complex128"];
-    Table {
-        headings,
-        left: &[0],
-        rows: rows.collect(),
-    }
+    Table::new(headings, &[0], rows)
 }

@@ -170,11 +170,7 @@ pub fn what_if(report: &Report) -> Table {
         headings.extend(["worth", "cost", "net"]);
     }
     headings.push("");
-    Table {
-        left: vec![0, headings.len() - 1].leak(),
-        headings: headings.leak(),
-        rows: rows.collect(),
-    }
+    Table::new(&headings, &[0, headings.len() - 1], rows)
 }
 
 pub fn basis(report: &Report) -> String {
@@ -255,21 +251,17 @@ pub fn ranking(report: &Report, top: usize) -> Table {
         "for free",
         "why none",
     ];
-    Table {
-        headings: headings.to_vec().leak(),
-        left: &[0, 10],
-        rows,
-    }
+    Table::new(&headings, &[0, 10], rows)
 }
 
 pub fn commands(report: &Report) -> Table {
     let candidates = report.rows.iter().take(COMMANDS);
     let cells = |row: &Row| Some(vec![name(&row.key).to_owned(), row.command.clone()?]);
-    Table {
-        headings: vec![report.by, "command"].leak(),
-        left: &[0, 1],
-        rows: candidates.filter_map(cells).collect(),
-    }
+    Table::new(
+        &[report.by, "command"],
+        &[0, 1],
+        candidates.filter_map(cells),
+    )
 }
 
 pub fn slow_libraries(report: &Report, top: usize) -> Table {
@@ -282,11 +274,11 @@ pub fn slow_libraries(report: &Report, top: usize) -> Table {
             slow.library.clone(),
         ]
     });
-    Table {
-        headings: &["program", "processes", "in BLAS", "per core", "library"],
-        left: &[0, 4],
-        rows: rows.collect(),
-    }
+    Table::new(
+        &["program", "processes", "in BLAS", "per core", "library"],
+        &[0, 4],
+        rows,
+    )
 }
 
 /// The report on a terminal. Skipped files are named on standard error.

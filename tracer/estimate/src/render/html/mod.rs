@@ -189,7 +189,7 @@ pub fn table(table: &Table) -> String {
         });
         format!("<tr>{}</tr>\n", cells.collect::<String>())
     };
-    let head = line("th", &mut table.headings.iter().copied());
+    let head = line("th", &mut table.headings.iter().map(String::as_str));
     let rows = table
         .rows
         .iter()
