@@ -393,6 +393,8 @@ pub struct Followed {
     pub code_pages: u64,
     /// One of the constants below.
     pub state: u64,
+    /// For how many more CPU samples it stays [`YOUNG`](Self::YOUNG).
+    pub samples_left: u64,
 }
 
 impl Followed {
@@ -402,7 +404,7 @@ impl Followed {
     pub const UNWATCHED: u64 = 1;
     /// The recorder has turned it down, until it calls `exec`.
     pub const IGNORED: u64 = 2;
-    /// It is not worth a look yet, and is unwatched once it has had as many more CPU samples as its `code_pages` say.
+    /// It is not worth a look yet, and is unwatched once it has no samples left.
     pub const YOUNG: u64 = 3;
 
     /// A process that the recorder has not looked at yet.
@@ -414,6 +416,20 @@ impl Followed {
             slot: NO_SLOT,
             code_pages,
             state,
+            samples_left: 0,
+        }
+    }
+
+    /// A process that is looked at after so many CPU samples, since any code then counts as growth.
+    pub const fn after_samples(samples_left: u64) -> Self {
+        let state = if samples_left > 0 {
+            Self::YOUNG
+        } else {
+            Self::UNWATCHED
+        };
+        Self {
+            samples_left,
+            ..Self::new(state, 0)
         }
     }
 }

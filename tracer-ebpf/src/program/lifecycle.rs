@@ -61,16 +61,22 @@ pub fn forked(child: Task) {
     let has_blas = before.slot != NO_SLOT;
     if child.memory() == task.memory() {
         // It borrows its parent's memory, and has nothing of its own to probe until `exec`.
-        follow(pid, Followed::IGNORED, 0);
+        follow(pid, Followed::new(Followed::IGNORED, 0));
     } else if before.state != Followed::WATCHED {
-        follow(pid, before.state, before.code_pages);
+        follow(
+            pid,
+            Followed {
+                slot: NO_SLOT,
+                ..before
+            },
+        );
     } else if samples_first() {
-        follow(pid, Followed::UNWATCHED, 0);
+        follow(pid, Followed::new(Followed::UNWATCHED, 0));
     } else if has_blas && globals().is_some_and(|it| it.forks_are_brief.get() != 0) {
-        follow(pid, Followed::YOUNG, YOUNG_SAMPLES);
+        follow(pid, Followed::after_samples(YOUNG_SAMPLES));
     } else if !has_blas && PLAIN.get_ptr(notice.program).is_some() {
-        follow(pid, Followed::UNWATCHED, notice.code_pages);
-    } else if follow(pid, Followed::WATCHED, notice.code_pages) {
+        follow(pid, Followed::new(Followed::UNWATCHED, notice.code_pages));
+    } else if follow(pid, Followed::new(Followed::WATCHED, notice.code_pages)) {
         // Among all of a machine's processes are debuggers, which seize their new children.
         let waiting = if has_blas || !strict { pid } else { 0 };
         notify(Notice {
@@ -98,14 +104,14 @@ pub fn executed(old_tid: u32) {
     if state != Some(Followed::WATCHED) {
         // SAFETY: as in `entry`.
         if let Some(&code_pages) = unsafe { PLAIN.get(notice.program) } {
-            follow(pid, Followed::UNWATCHED, code_pages);
+            follow(pid, Followed::new(Followed::UNWATCHED, code_pages));
             return;
         }
         if let (Some(_), Some(globals)) = (state, globals()) {
             globals.unwatched_cpu_ns.add(task.runtime_ns());
         }
     }
-    if follow(pid, Followed::WATCHED, notice.code_pages) {
+    if follow(pid, Followed::new(Followed::WATCHED, notice.code_pages)) {
         notify(Notice {
             waiting: pid,
             ..notice
@@ -118,20 +124,9 @@ pub fn executed(old_tid: u32) {
 pub fn sampled(task: Task) -> u64 {
     let pid = task.leader().id();
     let grown = match entry(pid) {
-        Some(&Followed {
-            state: Followed::YOUNG,
-            code_pages: left,
-            ..
-        }) => {
-            follow(
-                pid,
-                if left > 1 {
-                    Followed::YOUNG
-                } else {
-                    Followed::UNWATCHED
-                },
-                left.saturating_sub(1),
-            );
+        Some(process) if process.state == Followed::YOUNG => {
+            let left = process.samples_left.saturating_sub(1);
+            follow(pid, Followed::after_samples(left));
             false
         }
         Some(process) if process.state != Followed::UNWATCHED => {
@@ -151,7 +146,7 @@ pub fn sampled(task: Task) -> u64 {
         Some(process) => task.code_pages() > process.code_pages,
         None => pid != 0 && scope::is_strict() && scope::is_inside(),
     };
-    if grown && follow(pid, Followed::UNWATCHED, task.code_pages()) {
+    if grown && follow(pid, Followed::new(Followed::UNWATCHED, task.code_pages())) {
         announce(about(task, Notice::GROWN, pid));
     }
     NO_SLOT
@@ -235,8 +230,8 @@ fn leave(pid: u32, cpu_ns: u64) {
 }
 
 #[inline(always)]
-fn follow(pid: u32, state: u64, code_pages: u64) -> bool {
-    let process = core::hint::black_box(Followed::new(state, code_pages));
+fn follow(pid: u32, process: Followed) -> bool {
+    let process = core::hint::black_box(process);
     let followed = FOLLOWED.insert(pid, process, BPF_ANY.into()).is_ok();
     if !followed && let Some(globals) = globals() {
         globals.lost_processes.add(1);

@@ -56,7 +56,7 @@ impl Tracees {
         {
             self.kernel
                 .followed
-                .replace(pid, Followed::new(Followed::YOUNG, SAMPLES_TO_NEXT_LOOK));
+                .replace(pid, Followed::after_samples(SAMPLES_TO_NEXT_LOOK));
             return;
         }
         self.charged(
