@@ -40,11 +40,13 @@ impl Breakpoints {
             all.events.push((event.into(), 0));
             all.link.join(Link::of(site, link));
         }
-        // If a call's entry were seen but not its exit, a later call's exit would end it. So exits,
-        // which follow their entry in `sites`, are switched on first and get one more hit.
-        for (event, (_, site)) in all.events.iter().zip(sites).rev() {
+        // If a call's entry were seen but not its exit, a later call's exit would end it. So exits
+        // are switched on first, and get one more hit.
+        let mut events = Vec::from_iter(all.events.iter().zip(sites));
+        events.sort_by_key(|(_, (_, site))| site.role == Site::ENTRY);
+        for ((event, _), (_, site)) in events {
             let is_exit = site.role != Site::ENTRY;
-            allow_hits(event.0.as_fd(), quota + u64::from(is_exit));
+            allow_hits(event.as_fd(), quota + u64::from(is_exit));
         }
         // This gives the exits back the hits that they used before their entries were on.
         all.renew();
