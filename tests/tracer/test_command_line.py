@@ -49,6 +49,14 @@ def test_no_blas_in_the_process(children):
     assert_problem(result, f"no BLAS or LAPACK library in process {puppet.pid}", "arithmetic")
 
 
+@pytest.mark.parametrize(("command", "cure"), [("true", "arithmetic"), ("false", "succeeds")])
+def test_no_blas_in_a_command(command, cure):
+    said = run(tracer(), "--", command, check=False).stderr
+    assert f"warning: no BLAS or LAPACK library in {command}\n" in said
+    [fix] = [line for line in said.splitlines() if "fix: " in line]
+    assert cure in fix
+
+
 @pytest.mark.parametrize(("target", "output"), [("kept/file", "link"), ("kept", "link/file")])
 def test_another_users_symlink_is_not_followed(target, output):
     Path("kept").mkdir()

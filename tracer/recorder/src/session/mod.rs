@@ -142,7 +142,7 @@ async fn trace(options: &Options, child: &mut Option<Child>) -> Result<(), Probl
         Err(error) => return Err(output.cut_short(error)),
     };
     report::sum_up(&outcome);
-    report::check_for_blas(options, &outcome.summary)?;
+    report::check_for_blas(options, &outcome)?;
     report::point_to(&output.publish(outcome.ending(interrupted))?);
     Ok(())
 }

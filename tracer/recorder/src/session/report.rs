@@ -259,9 +259,14 @@ pub fn sum_up(outcome: &Outcome) {
 }
 
 /// Having been pointed at a process without BLAS is an error, and for other targets a warning.
-pub fn check_for_blas(options: &Options, summary: &Summary) -> Result<(), Problem> {
-    if summary.libraries.is_empty() {
-        let problem = no_blas(options, summary);
+pub fn check_for_blas(options: &Options, outcome: &Outcome) -> Result<(), Problem> {
+    if outcome.summary.libraries.is_empty() {
+        let mut problem = no_blas(options, &outcome.summary);
+        if outcome.command.flatten().is_some_and(|it| !it.success()) {
+            problem.cure =
+                "the command may have failed before it loaded one; trace a run that succeeds"
+                    .into();
+        }
         if !options.pids.is_empty() {
             return Err(problem);
         }
