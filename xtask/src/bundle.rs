@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::cmd;
 
+use crate::fleet;
 use crate::project::Project;
 
 const NAME: &str = "gpu-offload-bundle";
@@ -20,7 +21,8 @@ pub fn pack(project: &Project) -> Result<()> {
     let system = project.system_libraries()?;
 
     let is_product = |name: &str| match name.split_once('.') {
-        None => name.starts_with("gpu-offload"),
+        // The fleet's program needs no GPU, and is larger than all the rest.
+        None => name.starts_with("gpu-offload") && name != fleet::PROGRAM,
         Some((_, extension)) => extension == "so",
     };
     copy_files(project, &project.binaries(), &top.join("bin"), is_product)?;
