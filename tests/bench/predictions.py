@@ -63,9 +63,9 @@ def try_out(program: Sequence[str | Path], files: Path, runs: int) -> tuple[Tria
         tracer = (binary("gpu-offload-trace"), "-o", trace, "--")
         outputs = [run(*tracer, *program, env=env, timeout=1200).stdout]
         estimate = json.loads(run(*ESTIMATE, trace, env=env).stdout)
-        # Such a note says why no verdict was stored, which would make these runs first runs.
-        if unstored := [note for note in estimate["notes"] if "verdict is" in note]:
-            sys.exit(f"{files.name}: {unstored[0]}")
+        # With no verdict, these runs would be first runs.
+        if not any(Path(env["GPU_OFFLOAD_HOME"]).glob("verdicts/*.json")):
+            sys.exit(" ".join([f"{files.name}: no verdict was stored.", *estimate["notes"]]))
         for number in range(runs):
             with tempfile.TemporaryDirectory() as home:
                 shutil.copytree(env["GPU_OFFLOAD_HOME"], home, dirs_exist_ok=True)

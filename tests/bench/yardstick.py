@@ -95,6 +95,11 @@ def median(rounds: list[Round], of: Callable[[Round], float]) -> float:
     return statistics.median(map(of, rounds))
 
 
+def figure(number: float) -> str:
+    """What was not measured is left blank."""
+    return "" if math.isnan(number) else f"{number:.2f}"
+
+
 def measure(names: list[str], folder: Path, args: argparse.Namespace) -> bool:
     """Print the tables, and say whether all answers agree."""
     print(use_the_whole_cpu(), f"Rounds: {args.rounds}.\n")
@@ -115,13 +120,14 @@ def measure(names: list[str], folder: Path, args: argparse.Namespace) -> bool:
         times = zip(*((it.plain_s, it.first_s, it.after.offloaded_s) for it in rounds), strict=True)
         cells = [
             f"`{name}`",
-            *(f"{statistics.median(column):.2f}" for column in times),
-            *(f"{it:.2f}" for it in (after[name], first[name], ceiling)),
+            *(figure(statistics.median(column)) for column in times),
+            *map(figure, (after[name], first[name], ceiling)),
             f"{'yes' if agrees else 'NO'}: {max(differences):.0e} of {tolerance:g}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
     means = [statistics.geometric_mean(it.values()) for it in (after, first)]
-    print(f"\nGeometric mean of {len(names)}: {means[0]:.2f}, and {means[1]:.2f} in a first run.")
+    in_first_run = "" if args.no_first_run else f", and {means[1]:.2f} in a first run"
+    print(f"\nGeometric mean of {len(names)}: {means[0]:.2f}{in_first_run}.")
     slower = [name for name in names if min(after[name], first[name]) < 1 / 1.03]
     print(f"Over 3% slower than plain: {', '.join(slower) or 'none'}.\n")
     print_accuracy(trials)
