@@ -352,6 +352,9 @@ def test_refusals(fake_cuda, children):
     assert_problem(tool("attach", 2**22 + 1, check=False), "there is no process")
     plain = ready(children, products(), "pause", word="paused", env=fake_cuda)
     assert_problem(tool("detach", plain.pid, check=False), "is not attached")
+    # The Python package asks again after an interruption, which is no error.
+    again = tool("detach", "--from-within", "--report=/proc/self/fd/1", plain.pid)
+    assert (again.stdout, again.stderr) == ("", "")
     static = ready(
         children, compile_program(PROGRAMS / "waiting.c", "-static"), "read", env=fake_cuda
     )

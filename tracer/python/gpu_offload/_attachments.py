@@ -76,15 +76,12 @@ class Routing(Attachment):
     def stop(self) -> None:
         if self.problem or self.is_inherited:
             return
-        options = ["--report=/proc/self/fd/1", str(os.getpid())]
-        try:
-            report, said = Command("gpu-offload-inject", "detach", *options).finish()
-        except Error as problem:
-            if " is not attached; " in str(problem):
-                return
-            raise
-        self.said += [line for line in said if not line.endswith(" is back on the CPU")]
-        self.report = json.loads(report)
+        options = ["--from-within", "--report=/proc/self/fd/1", str(os.getpid())]
+        report, said = Command("gpu-offload-inject", "detach", *options).finish()
+        self.said += said
+        # There is no report if an interrupted `start` never attached the shim.
+        if report:
+            self.report = json.loads(report)
 
     @classmethod
     def leave_inherited(cls) -> bool:

@@ -31,6 +31,9 @@ pub struct Args {
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
+    /// The process asks for itself, through the Python package, and may have been detached already
+    #[arg(long, hide = true)]
+    from_within: bool,
 }
 
 /// Returns once calls are no longer routed.
@@ -52,6 +55,7 @@ pub fn run(args: &Args) -> Result<(), Problem> {
                 "start it again without `gpu-offload run` or LD_PRELOAD",
             ));
         }
+        None if args.from_within => return Ok(()),
         None => {
             let cure = "give the id that was given to `gpu-offload attach`";
             return Err(Problem::new(format!("{target} is not attached"), cure));
@@ -59,8 +63,10 @@ pub fn run(args: &Args) -> Result<(), Problem> {
     };
     let ledger = detach_all(&target)?;
     let report = shim::report(&ledger);
-    if !args.quiet {
+    if !args.quiet && !args.from_within {
         say(&format!("{target} is back on the CPU"));
+    }
+    if !args.quiet {
         let routes = summary::routes(&report, config.count_all).into_iter();
         let lines = report
             .reason
