@@ -6,6 +6,7 @@ and scikit-learn.
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -18,7 +19,16 @@ from pathlib import Path
 
 from bench.tracer_twins import Worker, cpu_seconds, interval, ratios
 from support import LIB_DIR, Children, compile_program, read_until, run
-from tracer.helpers import EXACT, Trace, Tracing, tracer
+from tracer.helpers import (
+    EXACT,
+    Trace,
+    Tracing,
+    inside,
+    own_cgroup,
+    puppet_program,
+    toy_blas,
+    tracer,
+)
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1}
 BOUNDS = ("calls_min", "calls_max")
@@ -180,17 +190,38 @@ def memory(children: Children, scale: float) -> None:
 
 
 def spawning(children: Children, scale: float) -> None:
-    """A script that does nothing but start programs, timed by itself, untraced and traced."""
-    loop = "s=$EPOCHREALTIME; for i in {1..1500}; do /bin/true; done; echo $s $EPOCHREALTIME"
+    """Scripts that do nothing but start processes, timed by themselves, untraced and traced."""
+    forks = f"LD_PRELOAD={toy_blas()} {puppet_program()} 'load {toy_blas()}' 'forks 1 1 30000'"
+    loops = {
+        "1,500 runs of /bin/true": "for i in {1..1500}; do /bin/true; done",
+        "30,000 forks of a process with BLAS": f"{forks} < /dev/null > /dev/null",
+    }
 
-    def seconds(*prefix: str | Path) -> float:
-        start, end = run(*prefix, "bash", "-c", loop, env={"LC_ALL": "C"}).stdout.split()
+    def seconds(loop: str, *prefix: str | Path) -> float:
+        script = f"set -e; s=$EPOCHREALTIME; {loop}; echo $s $EPOCHREALTIME"
+        start, end = run(*prefix, "bash", "-c", script, env={"LC_ALL": "C"}).stdout.split()
         return float(end) - float(start)
 
-    pairs = [(seconds(), seconds(tracer(), "--")) for _ in range(round(2 + 2 * scale))]
-    plain, traced = (statistics.median(times) for times in zip(*pairs, strict=True))
-    change = interval([traced / plain for plain, traced in pairs])
-    print(f"1,500 runs of /bin/true: {plain:.2f} s, traced {traced:.2f} s: {change}")
+    for name, loop in loops.items():
+        pairs = [
+            (seconds(loop), seconds(loop, tracer(), "--")) for _ in range(round(2 + 2 * scale))
+        ]
+        plain, traced = (statistics.median(times) for times in zip(*pairs, strict=True))
+        change = interval([traced / plain for plain, traced in pairs])
+        print(f"{name}: {plain:.2f} s, traced {traced:.2f} s: {change}")
+
+
+def perf_links(children: Children, _: float) -> None:
+    """How long the tracer's child goes on removing probes, as it must on an older kernel."""
+    command = ("--", sys.executable, "-c", "import numpy")
+    for name, options in {"default": (), "--max-overhead off": EXACT}.items():
+        with own_cgroup() as group:
+            said = run(*inside(group), tracer(), "--perf-links", *options, *command).stderr
+            ended = time.monotonic()
+            while "populated 1" in (group / "cgroup.events").read_text():
+                time.sleep(0.05)
+        [count] = re.findall(r"(\d+) probes are being removed", said)
+        print(f"{name}: {count} of NumPy's probes went in {time.monotonic() - ended:.0f} s")
 
 
 def attaching(children: Children, _: float) -> None:
@@ -207,9 +238,8 @@ def attaching(children: Children, _: float) -> None:
 
 
 def main() -> None:
-    parts = {
-        part.__name__: part for part in (overhead, alone, accuracy, memory, spawning, attaching)
-    }
+    every = (overhead, alone, accuracy, memory, spawning, perf_links, attaching)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the length of runs")
