@@ -40,6 +40,17 @@ def test_the_range_allows_that_it_cannot_be_kept_and_a_note_says_why():
     assert any("Linux 6.7" in note for note in result["notes"])
 
 
+def test_that_note_counts_the_time_of_overlapping_calls_once():
+    rows = [
+        call(2 + i / 50, 0.02, **GEMV, tid=tid, a_repeats=min(i, 15))
+        for i in range(200)
+        for tid in (100, 101)
+    ]
+    result = estimate(write_trace(rows, wall=10), gpu=write_profile(resident_bytes_per_s=1e12))
+    [note] = [it for it in result["notes"] if "Linux 6.7" in it]
+    assert 3.5 < float(note.split(" s ")[0]) <= 4
+
+
 @pytest.mark.parametrize("period", [1, 2])
 def test_one_that_keeps_changing_gains_nothing(period):
     result = products(lambda i: i % period)

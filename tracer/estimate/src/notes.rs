@@ -87,10 +87,8 @@ fn about_calls(workload: &Workload, estimate: &Estimate) -> Vec<String> {
         .iter()
         .filter(|row| row.bytes_spared > row.bytes_moved / 10.0);
     note(
-        keeping
-            .map(|row| row.cpu_s)
-            .sum::<f64>()
-            .min(workload.wall_s),
+        (keeping.map(|row| row.cpu_s).sum::<f64>() / workload.overlap())
+            .min(estimate.spent.calls_s),
         "is in calls whose matrices seem not to change, and would stay on the GPU. The trace compares \
          only a few entries, and keeping needs Linux 6.7 and memory that only the program writes. \
          The slow end of the range is without it.",
