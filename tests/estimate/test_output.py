@@ -88,6 +88,20 @@ def test_a_good_library_under_the_programs_own_threads_gets_its_share_of_cpus(ca
     assert f"`LD_PRELOAD=libopenblas.so.0 OPENBLAS_NUM_THREADS={threads} COMMAND`" in said
 
 
+@pytest.mark.parametrize(
+    ("is_sequential", "cure"),
+    [(False, "Try `OMP_NUM_THREADS=16 "), (True, "Replace the BLAS in libopenblas.so.0 with")],
+)
+def test_more_threads_are_advised_only_for_a_library_that_has_them(is_sequential, cure):
+    library = {"path": "/opt/libopenblas.so.0", "is_sequential": is_sequential}
+    activity = {"ran_ns": 3 * 10**9, "cpus": 16, "threads": 1}
+    cpu = {"core_flops": 5e10, "vector_bits": 256}
+    trace = write_trace([call(0, 3)], wall=3)
+    result = estimate(add_footer(trace, 3, libraries=[library], activity=activity, cpu=cpu))
+    assert result["reason"].startswith("Most of the gain is free: with all the cores")
+    assert cure in result["reason"]
+
+
 def test_several_gpus_are_compared_in_one_table():
     trace = write_trace([call(2, 6)], wall=10)
     fast, slow = write_profile("fast.json"), write_profile("slow.json", slower=100)

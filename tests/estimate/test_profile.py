@@ -1,5 +1,6 @@
 """What the tracer and `measure` say of real programs beside their calls."""
 
+import lzma
 import os
 import sys
 from collections import Counter
@@ -10,7 +11,8 @@ import pytest
 from pytest import approx
 
 from estimate.synthetic import estimate, write_profile
-from support import LIB_DIR, binary, compile_program, run
+from support import LIB_DIR, binary, compile_program, environment, run
+from tracer.helpers import Trace
 
 SOURCES = Path(__file__).parent / "programs"
 PHASES = (sys.executable, SOURCES / "phases.py")
@@ -65,6 +67,40 @@ def test_compiled_code_has_lines_where_it_has_debug_information(recorder):
     found, function = sites("-g")
     assert (found, function.rstrip("_")) == (lines, "often")
     assert sites("-fno-inline") == ([("sites", None)] * 2, "often_")
+
+
+def test_functions_are_named_in_a_file_that_is_stripped_as_fedora_does():
+    program = compile_program(SOURCES / "sites.f90", "-fno-inline", "-lopenblas")
+    run("objcopy", "--only-keep-debug", program, "symbols")
+    Path("symbols.xz").write_bytes(lzma.compress(Path("symbols").read_bytes()))
+    run("objcopy", "--strip-all", "--add-section=.gnu_debugdata=symbols.xz", program, "stripped")
+    assert record("./stripped")["call_sites"][0]["function"] == "often_"
+
+
+def sites_of_a_module(recorder, *lines):
+    """The time at each call site, for a script that loads workers.c on its first line."""
+    flags = ("-g", "-shared", "-fPIC", "-pthread", "-lopenblas")
+    load = (
+        f"import ctypes; module = ctypes.CDLL('{compile_program(SOURCES / 'workers.c', *flags)}')"
+    )
+    Path("job.py").write_text("\n".join((load, *lines)))
+    sites = record(sys.executable, "job.py", recorder=recorder)["call_sites"]
+    return {(it["file"], it["line"]): it["seconds"] for it in sites}
+
+
+@recorders
+def test_workers_beside_the_main_thread_count_for_its_line(recorder):
+    alone = "module.multiply(None)"
+    # The first gives the profiler time to find the interpreter.
+    sites = sites_of_a_module(recorder, alone, "module.with_worker(1)", alone)
+    assert {file for file, _ in sites} == {"job.py"}
+    assert sites["job.py", 3] > 1.4 * sites["job.py", 4]
+
+
+@recorders
+def test_workers_for_which_the_main_thread_waits_get_their_own_site(recorder):
+    sites = sites_of_a_module(recorder, "module.with_worker(0)")
+    assert list(sites) == [("workers.c", line_of("workers.c", "// multiply"))]
 
 
 def test_a_spinning_thread_gets_no_share_of_the_programs_own_time():
@@ -133,6 +169,30 @@ def test_a_gain_that_a_good_library_gives_for_free_is_the_headline():
     env = {"LD_LIBRARY_PATH": LIB_DIR / "blas", **dict(it.split("=") for it in variables)}
     [library] = record(program, env=env | ONE_THREAD)["baseline"]["libraries"]
     assert ("openblas" in library["path"], library["slowdown"]) == (True, 1)
+
+
+def test_no_preload_is_advised_for_a_slow_blas_that_is_linked_in():
+    reason = record(compile_program(SOURCES / "sites.f90", str(LIB_DIR / "blas/libblas.a")))[
+        "reason"
+    ]
+    assert reason.startswith("Most of the gain is free: with a good library")
+    assert ("Replace the BLAS in sites with" in reason, "LD_PRELOAD" in reason) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_sequential"),
+    [("openblas", False), ("netlib", True), ("mkl_gnu", False), ("mkl_sequential", True)],
+)
+def test_a_library_without_threads_is_told_from_one_that_is_held_to_one(name, is_sequential):
+    env, flags = {"OMP_NUM_THREADS": 1}, ["-lopenblas"]
+    if name == "netlib":
+        env["LD_LIBRARY_PATH"], flags = LIB_DIR / "blas", ["-lblas"]
+    elif name.startswith("mkl"):
+        folder = environment("mkl") / "lib"
+        env["MKL_THREADING_LAYER"] = name.removeprefix("mkl_")
+        flags = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lmkl_rt"]
+    record(compile_program(SOURCES / "sites.f90", *flags), env=env)
+    assert [it["is_sequential"] for it in Trace().summary["libraries"]] == [is_sequential]
 
 
 def test_advice_on_threads_counts_only_those_that_compute():

@@ -227,6 +227,17 @@ impl<'a> Elf<'a> {
         })
     }
 
+    /// Whether the file defines or imports a symbol that is `wanted`.
+    pub fn has_symbol(&self, wanted: impl Fn(&[u8]) -> bool) -> io::Result<bool> {
+        let mut found = false;
+        for table in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+            if let Some(table) = self.section(table) {
+                self.named_symbols(table, |_| true, |_| true, |_, name| found |= wanted(name))?;
+            }
+        }
+        Ok(found)
+    }
+
     fn named_symbols(
         &self,
         table: &Section,

@@ -68,6 +68,10 @@ pub struct LibraryUse {
     pub slowdown: f64,
     /// The operations a second on one core, in double precision, of the calls that show this.
     pub core_flops: Option<f64>,
+    #[serde(skip)]
+    pub(crate) is_linked_in: bool,
+    #[serde(skip)]
+    pub(crate) is_sequential: bool,
 }
 
 /// The CPU with a good library, as one of the calls that run at once has it.
@@ -209,8 +213,12 @@ impl Baseline {
 }
 
 impl LibraryUse {
+    pub(crate) fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
     fn name(&self) -> String {
-        let file = self.path.rsplit('/').next().unwrap_or_default();
+        let file = self.file_name();
         match self.kernel.as_str() {
             "" => file.into(),
             kernel => format!("{file} ({kernel})"),
@@ -245,6 +253,8 @@ fn judge_libraries(workload: &Workload, share: Share) -> Vec<LibraryUse> {
         calls_s: 0.0,
         slowdown: 1.0,
         core_flops: None,
+        is_linked_in: it.is_linked_in,
+        is_sequential: it.is_sequential,
     }));
     let mut best = vec![(true, f64::INFINITY); libraries.len()];
     for (kind, total) in workload

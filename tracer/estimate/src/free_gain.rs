@@ -13,7 +13,8 @@ pub(crate) struct FreeGain {
     pub wall_s: f64,
     /// What would bring that about.
     means: &'static str,
-    command: String,
+    /// What to do, as a sentence.
+    cure: String,
 }
 
 impl FreeGain {
@@ -32,25 +33,39 @@ impl FreeGain {
             Some(_) if has_too_many_threads(workload) => ("no more threads than CPUs", threads),
             Some(it) if has_more_cores => (
                 "a good library and all its cores",
-                format!("{} {threads}", cure(workload, &it.path)),
+                format!("{} {threads}", variable_for(workload, &it.path)),
             ),
             // A threaded library under a program's own threads would have too many.
             Some(it) if per_call < baseline.cpus.ceil() => (
                 "a good library",
                 format!(
                     "{} OPENBLAS_NUM_THREADS={per_call}",
-                    cure(workload, &it.path)
+                    variable_for(workload, &it.path)
                 ),
             ),
-            Some(it) => ("a good library", cure(workload, &it.path)),
+            Some(it) => ("a good library", variable_for(workload, &it.path)),
             None if has_more_cores => ("all the cores that it may use", threads),
             None => return None,
+        };
+        // Preloading cannot replace a BLAS that is linked in, and no variable adds threads to one.
+        let out_of_reach = match library {
+            Some(slow) => {
+                Some(slow).filter(|it| it.is_linked_in && !has_too_many_threads(workload))
+            }
+            None => baseline.libraries.first().filter(|it| it.is_sequential),
+        };
+        let cure = match out_of_reach {
+            Some(it) => format!(
+                "Replace the BLAS in {} with a current OpenBLAS or MKL that has threads.",
+                it.file_name()
+            ),
+            None => format!("Try `{variables} COMMAND`."),
         };
         let wall_s = if has_more_cores { all_cores_s } else { best_s };
         Some(Self {
             wall_s,
             means,
-            command: format!("{variables} COMMAND"),
+            cure,
         })
     }
 
@@ -64,8 +79,8 @@ impl FreeGain {
     pub fn sentence(&self, workload: &Workload) -> String {
         let (before, after) = (seconds(workload.wall_s), seconds(self.wall_s));
         format!(
-            "with {}, {before} would take about {after} on the CPU. Try `{}`.",
-            self.means, self.command
+            "with {}, {before} would take about {after} on the CPU. {}",
+            self.means, self.cure
         )
     }
 }
@@ -94,9 +109,9 @@ pub(crate) fn has_too_many_threads(workload: &Workload) -> bool {
     activity.cpus > 0.0 && f64::from(activity.threads) >= 2.0 * activity.cpus.ceil()
 }
 
-/// An OpenBLAS falls back on old kernels for a CPU that it does not know. NumPy's and SciPy's own
-/// have names that no other library has.
-fn cure(workload: &Workload, path: &str) -> String {
+/// The variable that cures a slow library. An OpenBLAS falls back on old kernels for a CPU that it does
+/// not know. NumPy's and SciPy's own have names that no other library has.
+fn variable_for(workload: &Workload, path: &str) -> String {
     let has_own_names = path.contains("scipy_openblas") || path.contains("openblas64");
     let is_systems = path.starts_with("/usr/lib") && path.contains("openblas");
     match workload.cpu.vector_bits {

@@ -26,7 +26,7 @@ fn summary() -> Summary {
     let library = |path: &str| Library {
         path: path.into(),
         cpu_ns: 5,
-        kernel: String::new(),
+        ..Library::default()
     };
     Summary {
         source: Source::Command,

@@ -1,4 +1,4 @@
-//! From samples to what a trace says: the work outside calls, libraries' kernels, and call sites.
+//! From samples to what a trace says: the work outside calls, and call sites.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,7 +14,7 @@ use crate::timer::PERIOD_NS;
 const MOST_ENTRIES: usize = 32;
 
 /// The function at each place that was sampled.
-type Functions = HashMap<Place, String>;
+pub(crate) type Functions = HashMap<Place, String>;
 
 impl Profile {
     /// Fills in what it has found, once it has been given every call.
@@ -23,7 +23,7 @@ impl Profile {
         summary.work = self.work(&functions);
         summary.call_sites = self.call_sites();
         for (number, library) in (0..).zip(&mut summary.libraries) {
-            library.kernel = self.kernel(number, &functions).unwrap_or_default();
+            self.describe(number, library, &functions);
         }
         (summary.activity, summary.unsampled) = (self.activity, self.unsampled);
         let is_copy = |it: &&Work| it.kind == WorkKind::Vector && it.name.ends_with("copy");
@@ -132,34 +132,20 @@ impl Profile {
         counted
     }
 
-    /// The function in which a library's calls multiplied matrices, or else spent the most time.
-    fn kernel(&self, library: u32, functions: &Functions) -> Option<String> {
-        let samples = self.threads.values().flat_map(|it| &it.places.samples);
-        let mut counts = BTreeMap::<&str, u64>::new();
-        for sample in samples.filter(|it| it.call == Some(library)) {
-            if let (Place::File(file, _), Some(name)) = (sample.what, functions.get(&sample.what))
-                && !names::is_runtime(self.files.path(file))
-            {
-                *counts.entry(name).or_default() += 1;
-            }
-        }
-        let best = counts
-            .into_iter()
-            .max_by_key(|&(name, count)| (name.contains("gemm_kernel"), count));
-        Some(best?.0.into())
-    }
-
-    /// Python's lines share the time of their processes' calls as they share the samples in them.
+    /// Python's lines share the time of its calls as they share the samples in them. Those are the calls from
+    /// any place that a thread running Python has called from. Others, such as JAX's, get that place's name.
     fn call_sites(&self) -> Vec<CallSite> {
         let mut sampled = vec![0.0; self.lines.len()];
-        for sample in self.threads.values().flat_map(|it| &it.lines.samples) {
-            sampled[sample.what as usize] += sample.call.map_or(0.0, |_| sample.weight_ns as f64);
+        let samples = self.threads.values().flat_map(|it| &it.lines.samples);
+        for sample in samples.filter(|it| it.call.is_some()) {
+            let threads = 1.0 + f64::from(sample.helpers);
+            sampled[sample.what as usize] += threads * sample.weight_ns as f64;
         }
         let sampled_ns: f64 = sampled.iter().sum();
         let (python, native): (Vec<_>, Vec<_>) = self
             .callers
             .iter()
-            .partition(|((_, is_python), _)| *is_python);
+            .partition(|((place, _), _)| self.callers.contains_key(&(*place, true)));
         let python_ns: f64 = python.iter().map(|it| it.1).sum();
         let placed_ns = python_ns - self.unplaced.values().sum::<f64>();
         let scale =

@@ -1,7 +1,7 @@
 //! From addresses to places in files, and from those to functions and lines.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use gpu_offload_elf::names::Kind;
 use gpu_offload_format::CallSite;
 use gpu_offload_procfs::mappings::{self, FileId, Mapping};
 
+use crate::names::without_types;
 use crate::python::is_interpreter;
 
 /// Where a thread was.
@@ -85,17 +86,24 @@ impl Files {
         self.all[file as usize].0.to_str().unwrap_or_default()
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().filter_map(|it| it.0.to_str())
+    }
+
     /// The very file, in the process's own mounts or else in ours.
-    fn source(&self, file: u32, debug_syms: bool) -> Option<Source<'static>> {
+    fn find(&self, file: u32) -> Option<PathBuf> {
         let (path, inode, pid) = &self.all[file as usize];
         let inside = Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").ok()?);
         let is_it =
             |it: &PathBuf| fs::metadata(it).is_ok_and(|it| it.is_file() && it.ino() == *inode);
-        let path = [inside, path.clone()].into_iter().find(is_it)?;
-        Some(Source::Elf(Elf {
-            debug_syms,
-            ..Elf::new(path)
-        }))
+        [inside, path.clone()].into_iter().find(is_it)
+    }
+
+    /// Whether it defines or imports a symbol that is `wanted`, if it can be read.
+    pub fn has_symbol(&self, file: u32, wanted: impl Fn(&[u8]) -> bool) -> Option<bool> {
+        let file = File::open(self.find(file)?).ok()?;
+        let elf = gpu_offload_elf::Elf::open(&file).ok()??;
+        elf.has_symbol(wanted).ok()
     }
 
     fn look_up<T>(
@@ -109,7 +117,12 @@ impl Files {
             .enable_code_info(debug_syms)
             .enable_auto_reload(false)
             .build();
-        let source = self.source(file, debug_syms);
+        let source = self.find(file).map(|path| {
+            Source::Elf(Elf {
+                debug_syms,
+                ..Elf::new(path)
+            })
+        });
         let found =
             source.and_then(|it| symbolizer.symbolize(&it, Input::FileOffset(offsets)).ok());
         let found = found.unwrap_or_default();
@@ -136,7 +149,7 @@ impl Files {
                 .unwrap_or(outermost);
             let file = code.and_then(|it| Path::new(&it.file).file_name());
             CallSite {
-                function: function.to_string(),
+                function: without_types(function),
                 file: file.unwrap_or_default().to_string_lossy().into(),
                 line: code.and_then(|it| it.line).unwrap_or(0),
                 duration_ns: 0,

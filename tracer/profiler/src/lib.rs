@@ -11,6 +11,7 @@ mod attribution;
 mod code;
 mod cpu;
 mod job;
+mod libraries;
 mod names;
 mod profile;
 mod python;

@@ -74,6 +74,27 @@ fn routine(function: &str) -> String {
     routine.unwrap_or(function).into()
 }
 
+/// A demangled function's name alone. In C++ its types can fill several lines.
+pub fn without_types(function: &str) -> String {
+    let mut depth = 0_u32;
+    let mut bare = function.to_owned();
+    bare.retain(|it| {
+        depth += u32::from(matches!(it, '<' | '('));
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(matches!(it, '>' | ')').into());
+        is_outside
+    });
+    // A return type may come before it, and qualifiers or a clone's suffix after it.
+    let is_name = |it: &&str| !["const", "volatile", "&", "&&"].contains(it);
+    let words = bare
+        .split(" [")
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let name = words.rev().find(is_name).unwrap_or_default();
+    name.trim_start_matches("::").into()
+}
+
 /// A file's name without its version and ABI, after its Python package if it has one.
 pub fn library(path: &str) -> String {
     let name = file_name(path);
@@ -95,9 +116,28 @@ pub fn installed(path: &str) -> Option<&str> {
         .find_map(|it| Some(path.rsplit_once(it)?.1))
 }
 
+/// Whether a file is NumPy's or SciPy's, which make calls only on behalf of other code.
+pub fn is_numpy_or_scipy(path: &str) -> bool {
+    installed(path).is_some_and(|it| it.starts_with("numpy/") || it.starts_with("scipy/"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn functions_lose_their_types() {
+        for (function, name) in [
+            ("often_", "often_"),
+            ("bool arma::inv<double>(arma::Mat<double>&)", "arma::inv"),
+            ("Grid<(Kind)2>::solve(int) const", "Grid::solve"),
+            ("(anonymous namespace)::step() [clone .isra.0]", "step"),
+            ("Vec::operator>(Vec const&)", "Vec::operator>"),
+            ("<solver::Grid as solver::Step>::run", "run"),
+        ] {
+            assert_eq!(without_types(function), name);
+        }
+    }
 
     #[test]
     fn work_is_named_by_its_routine_or_its_library() {

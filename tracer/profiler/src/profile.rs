@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use gpu_offload_format::{Activity, Call, CallSite};
 
 use crate::code::{Files, Place, Space};
+use crate::names::is_numpy_or_scipy;
 use crate::series::Series;
 
 /// Beyond this many, samples are thinned. They take 40 bytes each.
@@ -26,7 +27,7 @@ pub struct Profile {
     pub(crate) threads: HashMap<u32, Thread>,
     /// The numbers of Python's lines.
     pub(crate) lines: HashMap<CallSite, u32>,
-    /// The time of calls by the place that made them, and whether that is in a Python process.
+    /// The time of calls by the place that made them, and whether their threads run Python.
     pub(crate) callers: HashMap<(Place, bool), f64>,
     /// The time of calls whose moments are not known, and which routines those are.
     pub(crate) unplaced: HashMap<String, f64>,
@@ -84,17 +85,27 @@ impl Profile {
 
     /// Takes in a call that has ended. Its samples must have been taken.
     pub fn add_call(&mut self, SeenCall { row, pid, caller }: &SeenCall) {
-        let mut unplaced_ns = row.weighted_ns();
+        let start_ns = row.start_ns.cast_unsigned();
+        let end_ns = start_ns.saturating_add(row.duration_ns);
+        let (mut unplaced_ns, mut has_lines) = (row.weighted_ns(), false);
         if let Some(thread) = self.threads.get_mut(&row.tid) {
             thread.is_programs = true;
             thread.has_sampled_calls |= row.weight != 1.0;
+            has_lines = !thread.lines.samples.is_empty();
             if row.count == 1 {
-                let start_ns = row.start_ns.cast_unsigned();
-                let end_ns = start_ns.saturating_add(row.duration_ns);
                 thread.places.mark(start_ns, end_ns, row.library);
                 thread.lines.mark(start_ns, end_ns, row.library);
                 unplaced_ns -= row.duration_ns as f64;
             }
+        }
+        // OpenMP's threads work for the line at which the main thread stands.
+        if let Some(main) = self
+            .threads
+            .get_mut(pid)
+            .filter(|_| !has_lines && row.count == 1)
+        {
+            let meanwhile = main.lines.between(start_ns, end_ns);
+            meanwhile.for_each(|it| it.helpers = it.helpers.saturating_add(1));
         }
         if unplaced_ns > 0.0 {
             *self
@@ -104,7 +115,11 @@ impl Profile {
         }
         if let Some(space) = self.spaces.get(pid) {
             // The instruction before the one that is returned to.
-            let key = (space.place(caller.saturating_sub(1)), space.is_python);
+            let place = space.place(caller.saturating_sub(1));
+            // Not every thread that runs Python has its stack read.
+            let runs_python = has_lines
+                || matches!(place, Place::File(file, _) if is_numpy_or_scipy(self.files.path(file)));
+            let key = (place, space.is_python && runs_python);
             if self.callers.len() < MOST_KEPT || self.callers.contains_key(&key) {
                 *self.callers.entry(key).or_default() += row.weighted_ns();
             }

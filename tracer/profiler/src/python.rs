@@ -7,7 +7,7 @@ use gpu_offload_format::CallSite;
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, Frame, PythonSpy};
 
-use crate::names::installed;
+use crate::names::{installed, is_numpy_or_scipy};
 
 pub struct Interpreter(PythonSpy);
 
@@ -54,7 +54,7 @@ impl Interpreter {
 /// The innermost frame that is the user's; or else that of an installed program, and not of NumPy or SciPy.
 fn own_line(frames: &[Frame]) -> Option<CallSite> {
     let remoteness = |frame: &&Frame| match (installed(&frame.filename), frame.filename.as_str()) {
-        (Some(it), _) if it.starts_with("numpy/") || it.starts_with("scipy/") => 2,
+        (_, it) if is_numpy_or_scipy(it) => 2,
         (Some(_), _) => 1,
         (None, it) if it.contains("/lib/python3") || it.contains("/lib64/python3") => 3,
         (None, it) if it.starts_with("<frozen") || it.starts_with("<__array_function__") => 3,

@@ -9,6 +9,8 @@ pub struct Sample<T> {
     pub what: T,
     /// The library of the call that it fell in, if any.
     pub call: Option<u32>,
+    /// For a line of Python, how many threads that run none were in calls meanwhile.
+    pub helpers: u16,
 }
 
 /// In the order of time.
@@ -39,6 +41,7 @@ impl<T> Series<T> {
                 weight_ns: weight_ns * stride,
                 what,
                 call: None,
+                helpers: 0,
             });
         }
     }
@@ -59,11 +62,15 @@ impl<T> Series<T> {
 
     /// Marks those that fell in a call of `library`.
     pub fn mark(&mut self, start_ns: u64, end_ns: u64, library: u32) {
+        self.between(start_ns, end_ns)
+            .for_each(|it| it.call = Some(library));
+    }
+
+    pub fn between(&mut self, start_ns: u64, end_ns: u64) -> impl Iterator<Item = &mut Sample<T>> {
         let first = self.samples.partition_point(|it| it.time_ns < start_ns);
-        let inside = self.samples[first..]
+        self.samples[first..]
             .iter_mut()
-            .take_while(|it| it.time_ns <= end_ns);
-        inside.for_each(|it| it.call = Some(library));
+            .take_while(move |it| it.time_ns <= end_ns)
     }
 }
 

@@ -135,7 +135,7 @@ impl Builder {
             let place = known.iter().position(|it| it.path == library.path);
             let place = place.unwrap_or(known.len());
             match known.get_mut(place) {
-                Some(it) if it.kernel.is_empty() => it.kernel = library.kernel,
+                Some(it) if it.kernel.is_empty() => *it = library,
                 Some(_) => {}
                 None => known.push(library),
             }
