@@ -1,6 +1,6 @@
 //! What a sample counts for, by the names of its file and its function.
 
-use gpu_offload_elf::names::{Kind, file_name, is_blas_code};
+use gpu_offload_elf::names::{Kind, file_name, is_blas_code, undecorated};
 use gpu_offload_format::WorkKind;
 
 const MPI: [&str; 11] = [
@@ -65,13 +65,15 @@ pub fn is_runtime(path: &str) -> bool {
     RUNTIMES.iter().any(|it| file_name(path).starts_with(it))
 }
 
-/// The routine that a function such as `ddot_k_HASWELL` or `mkl_blas_avx2_xddot` is for, or else its own name.
+/// The routine that a function such as `ddot_k_HASWELL` or `mkl_blas_avx2_xddot` is for, or else its
+/// own name without a vendor's affixes.
 fn routine(function: &str) -> String {
     let mut words = function
         .split(['_', '.'])
         .map(|it| it.strip_prefix('x').unwrap_or(it));
     let routine = words.find(|it| is_blas_code(format!("{it}_").as_bytes()));
-    routine.unwrap_or(function).into()
+    let plain = || str::from_utf8(undecorated(function.as_bytes())?).ok();
+    routine.or_else(plain).unwrap_or(function).into()
 }
 
 /// A demangled function's name alone. In C++ its types can fill several lines.
@@ -154,6 +156,12 @@ mod tests {
                 Some("scipy_dlasr_64_"),
                 WorkKind::Blas,
                 "dlasr",
+            ),
+            (
+                "scipy.libs/libscipy_openblas-b75cc656.so",
+                Some("scipy_dhgeqz_"),
+                WorkKind::Blas,
+                "dhgeqz",
             ),
             (
                 "torch/lib/libtorch_cpu.so",
