@@ -102,6 +102,40 @@ def test_more_threads_are_advised_only_for_a_library_that_has_them(is_sequential
     assert cure in result["reason"]
 
 
+@pytest.mark.parametrize(
+    ("callers", "threads", "is_advised"), [(16, 31, True), (16, 16, False), (1, 31, False)]
+)
+def test_callers_that_share_a_pool_of_blas_threads_are_too_many(callers, threads, is_advised):
+    rows = [call(0, 3, tid=100 + it) for it in range(callers)]
+    busy = {"trace_ran_ns": 48 * 10**9, "trace_cpus": 16.0, "trace_threads": threads}
+    advice = estimate(write_trace(rows, wall=3, **busy))["advice"]
+    said = [it for it in advice if "hold each other up" in it]
+    assert ["OMP_NUM_THREADS=1 " in it for it in said] == [True] * is_advised
+
+
+@pytest.mark.parametrize(("kind", "words"), [("vector", "on vectors"), ("blas", "another method")])
+def test_vectors_are_blamed_only_where_the_time_is_in_their_routines(kind, words):
+    work = [{"kind": kind, "name": "some", "wall_ns": 8 * 10**9}]
+    result = estimate(add_footer(write_trace([call(0, 1e-4, 10)], wall=10), 10, work=work))
+    assert "routines that are not offloaded" in result["reason"]
+    [advice] = result["advice"]
+    assert words in advice
+
+
+@pytest.mark.parametrize(
+    ("is_sequential", "means"), [(False, "no more threads than CPUs"), (True, "a good library")]
+)
+def test_threads_are_not_blamed_for_a_slow_library_that_has_none(is_sequential, means):
+    rows = [call(0, 100, tid=100 + it, library="/opt/libblas.so.3") for it in range(6)]
+    footer = {
+        "libraries": [{"path": "/opt/libblas.so.3", "is_sequential": is_sequential}],
+        "activity": {"ran_ns": 400 * 10**9, "cpus": 4, "threads": 6},
+        "cpu": {"core_flops": 5e10, "vector_bits": 256},
+    }
+    result = estimate(add_footer(write_trace(rows, wall=100, cpus=4.0), 100, **footer))
+    assert f"is free: with {means}," in result["reason"]
+
+
 def test_several_gpus_are_compared_in_one_table():
     trace = write_trace([call(2, 6)], wall=10)
     fast, slow = write_profile("fast.json"), write_profile("slow.json", slower=100)

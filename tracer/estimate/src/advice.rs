@@ -1,7 +1,7 @@
 //! What else to try: where a GPU does not pay, and where the CPU is slower than it need be.
 
 use gpu_offload_common::Reason;
-use gpu_offload_format::Source;
+use gpu_offload_format::{Source, WorkKind};
 
 use crate::estimate::Estimate;
 use crate::free_gain::{FreeGain, has_too_many_threads, threads_per_call};
@@ -33,6 +33,12 @@ fn for_case(workload: &Workload, case: Case) -> Option<String> {
         .traces
         .iter()
         .any(|trace| trace.summary.source == Source::Measure);
+    let work_ns = |kind| {
+        let work = workload.traces.iter().flat_map(|it| &it.summary.work);
+        work.filter(|it| it.kind == kind)
+            .map(|it| it.wall_ns as f64)
+            .sum::<f64>()
+    };
     Some(match case {
         Case::NoCalls if preloaded => {
             "There is nothing to offload, unless the command runs statically linked programs. `measure` does \
@@ -46,9 +52,12 @@ fn for_case(workload: &Workload, case: Case) -> Option<String> {
             "No BLAS library was seen in use, so there is nothing to offload. Only a port of the \
              program's own code can move it to a GPU."
         }
-        Case::OtherRoutines => {
+        Case::OtherRoutines if work_ns(WorkKind::Vector) > work_ns(WorkKind::Blas) => {
             "Routines on vectors cost more to move than to compute. A library that keeps all the data \
              on the GPU can still gain, such as CuPy for NumPy code."
+        }
+        Case::OtherRoutines => {
+            "Only another method can gain, or a port to a GPU library that has those routines."
         }
         Case::Unprobed => {
             "`gpu-offload-trace --verbose` names those files. `gpu-offload measure COMMAND` needs no probes."
@@ -149,7 +158,8 @@ fn too_many_threads(workload: &Workload) -> Option<String> {
     has_too_many_threads(workload).then(|| {
         format!(
             "{threads} threads compute at once, but the job's cgroup and affinity allow only {cpus}. If they are \
-             BLAS threads they hold each other up: set OMP_NUM_THREADS={}.",
+             BLAS threads they hold each other up: set OMP_NUM_THREADS={} and trace again, since that may win \
+             part of a GPU's gain for free.",
             threads_per_call(workload, cpus)
         )
     })

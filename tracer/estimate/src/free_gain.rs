@@ -29,8 +29,10 @@ impl FreeGain {
             "OMP_NUM_THREADS={per_call} OPENBLAS_NUM_THREADS={per_call} MKL_NUM_THREADS={per_call}"
         );
         let has_more_cores = best_s > LEAST_FREE_SPEEDUP * all_cores_s;
+        let are_threads_to_blame =
+            has_too_many_threads(workload) && library.is_some_and(|it| !it.is_sequential);
         let (means, variables) = match library {
-            Some(_) if has_too_many_threads(workload) => ("no more threads than CPUs", threads),
+            Some(_) if are_threads_to_blame => ("no more threads than CPUs", threads),
             Some(it) if has_more_cores => (
                 "a good library and all its cores",
                 format!("{} {threads}", variable_for(workload, &it.path)),
@@ -49,9 +51,7 @@ impl FreeGain {
         };
         // Preloading cannot replace a BLAS that is linked in, and no variable adds threads to one.
         let out_of_reach = match library {
-            Some(slow) => {
-                Some(slow).filter(|it| it.is_linked_in && !has_too_many_threads(workload))
-            }
+            Some(slow) => Some(slow).filter(|it| it.is_linked_in && !are_threads_to_blame),
             None => baseline.libraries.first().filter(|it| it.is_sequential),
         };
         let cure = match out_of_reach {
@@ -106,7 +106,10 @@ pub(crate) fn threads_per_call(workload: &Workload, cpus: f64) -> f64 {
 /// Whether far more threads compute at once than there are CPUs for.
 pub(crate) fn has_too_many_threads(workload: &Workload) -> bool {
     let activity = &workload.activity;
-    activity.cpus > 0.0 && f64::from(activity.threads) >= 2.0 * activity.cpus.ceil()
+    // Callers that overlap share one pool of OpenBLAS's, which never makes twice the CPUs. A lone caller
+    // can have more than one pool spinning beside it, as with NumPy and SciPy.
+    let factor = if workload.overlap() >= 1.5 { 1.5 } else { 2.0 };
+    activity.cpus > 0.0 && f64::from(activity.threads) >= factor * activity.cpus.ceil()
 }
 
 /// The variable that cures a slow library. An OpenBLAS falls back on old kernels for a CPU that it does

@@ -193,7 +193,7 @@ pub(crate) fn obstacle(kind: &Kind, reason: Option<Reason>) -> Route {
 /// Why the router never sees a call of this reach.
 pub(crate) fn reach_words(reach: Reach) -> &'static str {
     match reach {
-        Reach::Preload | Reach::Proxy => "began before the trace, so its size is unknown",
+        Reach::Preload | Reach::Proxy => "its start was not seen, so its size is unknown",
         Reach::Internal => "made inside a library",
         Reach::Static | Reach::Direct | Reach::Julia => {
             "out of reach of the release that traced it; trace it again"
