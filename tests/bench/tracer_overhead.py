@@ -5,6 +5,7 @@ and scikit-learn.
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -215,11 +216,10 @@ def perf_links(children: Children, _: float) -> None:
     """How long the tracer's child goes on removing probes, as it must on an older kernel."""
     command = ("--", sys.executable, "-c", "import numpy")
     for name, options in {"default": (), "--max-overhead off": EXACT}.items():
-        with own_cgroup() as group:
+        # Leaving this block waits for that child.
+        with own_cgroup(timeout=math.inf) as group:
             said = run(*inside(group), tracer(), "--perf-links", *options, *command).stderr
             ended = time.monotonic()
-            while "populated 1" in (group / "cgroup.events").read_text():
-                time.sleep(0.05)
         [count] = re.findall(r"(\d+) probes are being removed", said)
         print(f"{name}: {count} of NumPy's probes went in {time.monotonic() - ended:.0f} s")
 

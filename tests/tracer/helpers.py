@@ -34,7 +34,7 @@ def puppet_program() -> Path:
 
 
 @contextlib.contextmanager
-def own_cgroup() -> Iterator[Path]:
+def own_cgroup(timeout: float = 90) -> Iterator[Path]:
     """A new cgroup of version 2. It is removed with the groups below it, once they are empty."""
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"]
@@ -43,7 +43,7 @@ def own_cgroup() -> Iterator[Path]:
     try:
         yield group
     finally:
-        eventually(lambda: "populated 0" in (group / "cgroup.events").read_text())
+        eventually(lambda: "populated 0" in (group / "cgroup.events").read_text(), timeout)
         for path in sorted(group.glob("**/cgroup.procs"), key=lambda path: -len(path.parts)):
             path.parent.rmdir()
 
