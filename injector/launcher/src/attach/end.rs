@@ -63,10 +63,10 @@ pub fn run(args: &Args) -> Result<(), Problem> {
     };
     let ledger = detach_all(&target)?;
     let report = shim::report(&ledger);
-    if !args.quiet && !args.from_within {
-        say(&format!("{target} is back on the CPU"));
-    }
     if !args.quiet {
+        if !args.from_within {
+            say(&format!("{target} is back on the CPU"));
+        }
         let routes = summary::routes(&report, config.count_all).into_iter();
         let lines = report
             .reason

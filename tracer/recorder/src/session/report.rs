@@ -45,8 +45,11 @@ fn target(options: &Options, summary: &Summary) -> String {
     }
 }
 
-fn no_blas(options: &Options, summary: &Summary) -> Problem {
+fn no_blas(options: &Options, summary: &Summary, status: Option<ExitStatus>) -> Problem {
     let cure = match summary.lost.skipped_files {
+        _ if status.is_some_and(|it| !it.success()) => {
+            "the command may have failed before it loaded one; trace a run that succeeds"
+        }
         0 => "trace the process that does the arithmetic; a static program must not be stripped",
         _ => "some of its files could not be read or probed: --verbose says why",
     };
@@ -61,7 +64,7 @@ pub fn announce(options: &Options, summary: &Summary) {
     let libraries = match summary.libraries.len() as u64 {
         0 if options.pids.is_empty() => String::new(),
         0 => {
-            let Problem { cause, cure } = no_blas(options, summary);
+            let Problem { cause, cure } = no_blas(options, summary, None);
             say(format_args!(
                 "warning: {cause} so far, and waiting for one to be loaded"
             ));
@@ -261,12 +264,7 @@ pub fn sum_up(outcome: &Outcome) {
 /// Having been pointed at a process without BLAS is an error, and for other targets a warning.
 pub fn check_for_blas(options: &Options, outcome: &Outcome) -> Result<(), Problem> {
     if outcome.summary.libraries.is_empty() {
-        let mut problem = no_blas(options, &outcome.summary);
-        if outcome.command.flatten().is_some_and(|it| !it.success()) {
-            problem.cure =
-                "the command may have failed before it loaded one; trace a run that succeeds"
-                    .into();
-        }
+        let problem = no_blas(options, &outcome.summary, outcome.command.flatten());
         if !options.pids.is_empty() {
             return Err(problem);
         }
