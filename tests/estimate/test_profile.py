@@ -172,9 +172,8 @@ def test_a_gain_that_a_good_library_gives_for_free_is_the_headline():
 
 
 def test_no_preload_is_advised_for_a_slow_blas_that_is_linked_in():
-    reason = record(compile_program(SOURCES / "sites.f90", str(LIB_DIR / "blas/libblas.a")))[
-        "reason"
-    ]
+    program = compile_program(SOURCES / "sites.f90", str(LIB_DIR / "blas/libblas.a"))
+    reason = record(program)["reason"]
     assert reason.startswith("Most of the gain is free: with a good library")
     assert ("Replace the BLAS in sites with" in reason, "LD_PRELOAD" in reason) == (True, False)
 

@@ -40,7 +40,7 @@ def test_the_range_allows_that_it_cannot_be_kept_and_a_note_says_why():
     assert any("Linux 6.7" in note for note in result["notes"])
 
 
-def test_that_note_counts_the_time_of_overlapping_calls_once():
+def test_the_note_on_kept_matrices_counts_overlapping_calls_once():
     rows = [
         call(2 + i / 50, 0.02, **GEMV, tid=tid, a_repeats=min(i, 15))
         for i in range(200)

@@ -420,7 +420,8 @@ impl Followed {
         }
     }
 
-    /// A process that is looked at after so many CPU samples, since any code then counts as growth.
+    /// A process that the recorder hears of after so many CPU samples. It then becomes unwatched with
+    /// `code_pages` at 0, so its next sample finds that its code has grown.
     pub const fn after_samples(samples_left: u64) -> Self {
         let state = if samples_left > 0 {
             Self::YOUNG

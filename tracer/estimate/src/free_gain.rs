@@ -49,12 +49,12 @@ impl FreeGain {
             None if has_more_cores => ("all the cores that it may use", threads),
             None => return None,
         };
-        // Preloading cannot replace a BLAS that is linked in, and no variable adds threads to one.
-        let out_of_reach = match library {
+        // LD_PRELOAD cannot replace a BLAS that is linked in, and no variable makes a sequential one threaded.
+        let to_replace = match library {
             Some(slow) => Some(slow).filter(|it| it.is_linked_in && !are_threads_to_blame),
             None => baseline.libraries.first().filter(|it| it.is_sequential),
         };
-        let cure = match out_of_reach {
+        let cure = match to_replace {
             Some(it) => format!(
                 "Replace the BLAS in {} with a current OpenBLAS or MKL that has threads.",
                 it.file_name()
@@ -106,8 +106,8 @@ pub(crate) fn threads_per_call(workload: &Workload, cpus: f64) -> f64 {
 /// Whether far more threads compute at once than there are CPUs for.
 pub(crate) fn has_too_many_threads(workload: &Workload) -> bool {
     let activity = &workload.activity;
-    // Callers that overlap share one pool of OpenBLAS's, which never makes twice the CPUs. A lone caller
-    // can have more than one pool spinning beside it, as with NumPy and SciPy.
+    // Concurrent callers share OpenBLAS's one pool, so N of them on N CPUs make only 2N - 1 threads. With
+    // one caller that many can be harmless: NumPy's and SciPy's idle pools both spin.
     let factor = if workload.overlap() >= 1.5 { 1.5 } else { 2.0 };
     activity.cpus > 0.0 && f64::from(activity.threads) >= factor * activity.cpus.ceil()
 }

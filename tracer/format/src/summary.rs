@@ -189,7 +189,7 @@ pub struct Library {
     pub cpu_ns: u64,
     /// The function in which its calls multiplied matrices, or else spent most time; empty if unknown.
     pub kernel: String,
-    /// Whether it is known to be a program or module with BLAS linked in, and no BLAS library.
+    /// Whether the file is known to be a program or module with BLAS linked in, rather than a BLAS library.
     pub is_linked_in: bool,
     /// Whether it is known to have been built without threads.
     pub is_sequential: bool,

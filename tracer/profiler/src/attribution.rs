@@ -23,7 +23,7 @@ impl Profile {
         summary.work = self.work(&functions);
         summary.call_sites = self.call_sites();
         for (number, library) in (0..).zip(&mut summary.libraries) {
-            self.describe(number, library, &functions);
+            self.describe_library(number, library, &functions);
         }
         (summary.activity, summary.unsampled) = (self.activity, self.unsampled);
         let is_copy = |it: &&Work| it.kind == WorkKind::Vector && it.name.ends_with("copy");
@@ -132,13 +132,15 @@ impl Profile {
         counted
     }
 
-    /// Python's lines share the time of its calls as they share the samples in them. Those are the calls from
-    /// any place that a thread running Python has called from. Others, such as JAX's, get that place's name.
+    /// Divides the time of Python's calls among its lines, in proportion to their samples inside calls.
+    ///
+    /// A call is Python's if any thread that runs Python has called from the same address, which takes in
+    /// OpenMP's workers. Other calls, such as those of JAX's threads, are listed under their native caller.
     fn call_sites(&self) -> Vec<CallSite> {
         let mut sampled = vec![0.0; self.lines.len()];
         let samples = self.threads.values().flat_map(|it| &it.lines.samples);
         for sample in samples.filter(|it| it.call.is_some()) {
-            let threads = 1.0 + f64::from(sample.helpers);
+            let threads = 1.0 + f64::from(sample.native_workers);
             sampled[sample.what as usize] += threads * sample.weight_ns as f64;
         }
         let sampled_ns: f64 = sampled.iter().sum();

@@ -10,28 +10,33 @@ use crate::code::Place;
 use crate::names;
 use crate::profile::Profile;
 
-/// How the symbols begin through which code gets threads: POSIX's, two of OpenMP's, and TBB's.
+/// Prefixes of the symbols that start threads: in pthreads, GNU and Intel OpenMP, and TBB.
 const THREAD_SYMBOLS: [&str; 4] = ["pthread_create", "GOMP_parallel", "__kmpc_fork", "_ZN3tbb"];
 
 impl Profile {
     /// Fills in what is known of the library that calls refer to by `number`.
-    pub(crate) fn describe(&self, number: u32, library: &mut Library, functions: &Functions) {
+    pub(crate) fn describe_library(
+        &self,
+        number: u32,
+        library: &mut Library,
+        functions: &Functions,
+    ) {
+        let samples = self.threads.values().flat_map(|it| &it.places.samples);
+        let in_calls = samples.filter(|it| it.call == Some(number));
+        let places = Vec::from_iter(in_calls.filter_map(|it| match it.what {
+            Place::File(file, _) => Some((file, it.what)),
+            _ => None,
+        }));
         // Its calls also run libc, libm and the like, which say nothing of it.
-        let is_its_code = |file| {
+        let mut files = BTreeSet::from_iter(places.iter().map(|&(file, _)| file));
+        files.retain(|&file| {
             let path = self.files.path(file);
             Kind::of(path) == Kind::Blas || names::library(path) == names::library(&library.path)
-        };
-        let (mut files, mut counts) = (BTreeSet::new(), BTreeMap::<&str, u64>::new());
-        let samples = self.threads.values().flat_map(|it| &it.places.samples);
-        for sample in samples.filter(|it| it.call == Some(number)) {
-            if let Place::File(file, _) = sample.what
-                && (files.contains(&file) || is_its_code(file))
-            {
-                files.insert(file);
-                if let Some(name) = functions.get(&sample.what) {
-                    *counts.entry(name).or_default() += 1;
-                }
-            }
+        });
+        let mut counts = BTreeMap::<&str, u64>::new();
+        let own = places.iter().filter(|(file, _)| files.contains(file));
+        for name in own.filter_map(|(_, place)| functions.get(place)) {
+            *counts.entry(name).or_default() += 1;
         }
         let kernel = counts
             .into_iter()

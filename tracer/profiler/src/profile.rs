@@ -105,7 +105,7 @@ impl Profile {
             .filter(|_| !has_lines && row.count == 1)
         {
             let meanwhile = main.lines.between(start_ns, end_ns);
-            meanwhile.for_each(|it| it.helpers = it.helpers.saturating_add(1));
+            meanwhile.for_each(|it| it.native_workers = it.native_workers.saturating_add(1));
         }
         if unplaced_ns > 0.0 {
             *self

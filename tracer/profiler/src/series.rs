@@ -9,8 +9,8 @@ pub struct Sample<T> {
     pub what: T,
     /// The library of the call that it fell in, if any.
     pub call: Option<u32>,
-    /// For a line of Python, how many threads that run none were in calls meanwhile.
-    pub helpers: u16,
+    /// For a sample of the main thread's Python line: how many threads with no such samples were in calls.
+    pub native_workers: u16,
 }
 
 /// In the order of time.
@@ -41,7 +41,7 @@ impl<T> Series<T> {
                 weight_ns: weight_ns * stride,
                 what,
                 call: None,
-                helpers: 0,
+                native_workers: 0,
             });
         }
     }
