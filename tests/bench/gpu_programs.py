@@ -16,9 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.predictions import INJECT, print_accuracy, try_out
-from bench.yardstick import use_the_whole_cpu
 from support import PROGRAMS, compile_program
-from support.timing import fresh_state, timed
+from support.timing import fresh_state, timed, use_the_whole_cpu
 
 GAINING = (
     *("kalman_filter", "matrix_completion", "band_structure", "bootstrap", "sign_function"),

@@ -22,9 +22,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from backend.cases import Cases
 from bench.gpu_cases import timings
-from bench.yardstick import use_the_whole_cpu
 from support import binary, run
 from support.fortran import Array, Call
+from support.timing import use_the_whole_cpu
 
 
 def near_identity(cases: Cases) -> Array:

@@ -11,9 +11,7 @@ It ends with status 1 if an answer differs by more than its workload's tolerance
 
 import argparse
 import importlib.util
-import json
 import math
-import os
 import statistics
 import sys
 import tempfile
@@ -25,18 +23,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench import workloads
 from bench.predictions import INJECT, Trial, print_accuracy, try_out
-from support import run
-from support.timing import fresh_state, timed
+from support.timing import fresh_state, timed, use_the_whole_cpu
 
-# OpenBLAS's kernels for each instruction set, best first, with the later ones that include them.
-KERNELS = {
-    "avx512f": ("SkylakeX", "Cooperlake", "SapphireRapids"),
-    "avx2": ("Haswell", "Zen"),
-}
-LIBRARIES = """
-import json, numpy, scipy.linalg, threadpoolctl
-print(json.dumps([it for it in threadpoolctl.threadpool_info() if it["user_api"] == "blas"]))
-"""
 # What a workload needs beyond the tests' own packages.
 PACKAGES = {"ols": "statsmodels", "torch_cpu": "torch"}
 COLUMNS = (
@@ -53,29 +41,6 @@ class Round:
     first_s: float
     after: Trial
     difference: float
-
-
-def use_the_whole_cpu() -> str:
-    """Give every run all cores and the best kernels, and say which those are.
-
-    OpenBLAS goes by the CPU's model number, and falls back to old kernels on one that it does not
-    know. Beside those, any GPU looks good.
-    """
-    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_CORETYPE"):
-        os.environ.pop(name, None)
-    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-    cpu = {name.strip(): value.strip() for name, _, value in lines}
-    best = next((names for flag, names in KERNELS.items() if flag in cpu["flags"].split()), ())
-    libraries = json.loads(run(sys.executable, "-c", LIBRARIES).stdout)
-    if best and any(it.get("architecture", best[0]) not in best for it in libraries):
-        os.environ["OPENBLAS_CORETYPE"] = best[0]
-        libraries = json.loads(run(sys.executable, "-c", LIBRARIES).stdout)
-    described = {
-        f"{it['internal_api']} {it['version']} with {it.get('architecture', 'its own')} kernels"
-        f" on {it['num_threads']} threads"
-        for it in libraries
-    }
-    return f"{cpu['model name']}: {'; '.join(sorted(described))}."
 
 
 def one_round(name: str, files: Path, plain_first: bool, args: argparse.Namespace) -> Round:
