@@ -41,10 +41,9 @@ impl Need {
     fn debian_packages(self, project: &Project) -> Vec<&'static str> {
         const PYTHON: &[&str] = &["python3", "python3-venv"];
         const BLAS: &[&str] = &["libopenblas-dev", "gfortran"];
-        const SUITES: &[&str] = &["libblas-test", "liblapack-test"];
+        const BUNDLED: &[&str] = &["libblas-test", "liblapack-test", "r-base-core"];
         const OTHER_BLAS: &[&str] = &["libblas-dev", "liblapack3", "libblis4-openmp", "libgsl-dev"];
         const PROGRAMS: &[&str] = &[
-            "r-base-core",
             "octave",
             "elk-lapw",
             "liblapacke-dev",
@@ -64,11 +63,11 @@ impl Need {
         };
         let groups: &[&[&str]] = match self {
             Need::Build => &[],
-            Need::Bundle => &[PYTHON, BLAS, SUITES],
+            Need::Bundle => &[PYTHON, BLAS, BUNDLED],
             Need::Packages | Need::Python | Need::S3 => &[PYTHON],
             Need::Benchmarks => &[PYTHON, BLAS, &["bpftrace"]],
             Need::Tests => &[
-                PYTHON, BLAS, SUITES, OTHER_BLAS, PROGRAMS, PACKAGES, on_debian,
+                PYTHON, BLAS, BUNDLED, OTHER_BLAS, PROGRAMS, PACKAGES, on_debian,
             ],
         };
         groups.concat()
