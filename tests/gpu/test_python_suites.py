@@ -25,7 +25,9 @@ def failures(package, *prefix):
         "--junitxml",
         "results.xml",
     ]
-    run(*prefix, *suite, env={"OPENBLAS_NUM_THREADS": 1}, check=False, timeout=580)
+    # The options that selected this test would deselect the package's.
+    env = {"OPENBLAS_NUM_THREADS": 1, "PYTEST_ADDOPTS": ""}
+    run(*prefix, *suite, env=env, check=False, timeout=580)
     cases = list(ET.parse("results.xml").iter("testcase"))
     assert len(cases) > 400
     failed = [
