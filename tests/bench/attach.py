@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from inject.helpers import OPENBLAS, PROGRAMS, launcher, stand_in
 from support import LIB_DIR, Children, binary, compile_program, has_gpu, read_until
 from support.fake_cuda import install_fake_cuda
+from support.timing import use_the_whole_cpu
 
 # Its one thread of Python is never idle, and prints the longest gap between two turns of its loop.
 SPINNING = """if True:
@@ -52,6 +53,7 @@ def rate(process: subprocess.Popen[str]) -> float:
 
 
 def gains(children: Children) -> None:
+    print(use_the_whole_cpu())
     command = [sys.executable, "-c", LOOP]
     process = children.start(*command)
     read_until(process.stdout, "ready")

@@ -25,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.gpu_cases import is_level3, parse
 from support import LIB_DIR, ROOT, binary, run
+from support.timing import use_the_whole_cpu
 
 WORKER = Path(__file__).with_name("gpu_contenders.py")
 LEVEL3 = ("dgemm", "dsymm", "dsyrk", "dsyr2k", "dtrmm", "dtrsm")
@@ -167,6 +168,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write every timing here")
     args = parser.parse_args()
 
+    print(use_the_whole_cpu(), end="\n\n")
     results: dict[str, Results] = {}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GPU_OFFLOAD_HOME"] = folder

@@ -1,7 +1,7 @@
 """Many single-threaded clients of one GPU: how soon all are offloading, and their calls a second.
 
 Every call is forced. Shared memory is the most that the machine had more than before, which is the
-pinned buffers.
+pinned buffers. KIND is forks, threads, or static for the threads of a statically linked program.
 
     gpu_clients.py [KIND:COUNT:ORDER ...] [--seconds 2] [--beside OTHER/gpu-offload-inject]
 """
@@ -20,6 +20,7 @@ from support.timing import fresh_state
 CASES = (
     *("forks:16:512", "forks:16:1000", "forks:16:2000", "forks:64:512"),
     *("threads:16:512", "threads:16:1000", "threads:16:2000"),
+    *("threads:1:4096", "static:1:4096"),
 )
 
 
@@ -28,7 +29,9 @@ def shared_mib() -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith("Shmem:")) / 1024
 
 
-def measure(launcher: Path, program: Path, case: str, seconds: float) -> str:
+def measure(launcher: Path, case: str, seconds: float) -> str:
+    blas = ("-static", "-lopenblas", "-lm") if "static" in case else ("-l:libopenblas.so.0",)
+    program = compile_program(Path(__file__).with_suffix(".c"), "-O2", "-pthread", *blas)
     with fresh_state() as env:
         settings = [f"{name}={value}" for name, value in env.items()]
         command = ["env", *settings, "OPENBLAS_NUM_THREADS=1", str(launcher), "run", "--force"]
@@ -49,7 +52,7 @@ def measure(launcher: Path, program: Path, case: str, seconds: float) -> str:
     if child.returncode or " and 0 on the CPU" not in said:
         sys.exit(f"{case}: a product was wrong, or stayed on the CPU:\n{said}")
     all_warm, rate = map(float, printed.split())
-    return f"{all_warm - launched:.2f} | {rate:.0f} | {most - before:.0f}"
+    return f"{all_warm - launched:.2f} | {rate:.1f} | {most - before:.0f}"
 
 
 def main() -> None:
@@ -60,12 +63,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--beside", type=Path, help="another build's launcher, to compare with")
     args = parser.parse_args()
-    source = Path(__file__).with_suffix(".c")
-    program = compile_program(source, "-O2", "-pthread", "-l:libopenblas.so.0")
     launchers = [binary("gpu-offload-inject"), *filter(None, [args.beside])]
     print("| Case |" + " All offloading, s | Calls a second | Shared, MiB |" * len(launchers))
     for case in args.cases:
-        cells = [measure(launcher, program, case, args.seconds) for launcher in launchers]
+        cells = [measure(launcher, case, args.seconds) for launcher in launchers]
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 

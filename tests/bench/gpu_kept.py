@@ -20,7 +20,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import binary, run
-from support.timing import fresh_state
+from support.timing import fresh_state, use_the_whole_cpu
 
 ORDER = 11180
 
@@ -74,6 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.case:
         return print(measure(args.case))
+    print(use_the_whole_cpu(), end="\n\n")
     rows = {
         "`dgemv` on the CPU": ["gemv"],
         "`dgemv`, kept": ["gemv", "--force"],

@@ -14,6 +14,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import binary, run
+from support.timing import use_the_whole_cpu
 
 # OpenBLAS's default, and the launcher's choice.
 TIMEOUTS = (28, 22)
@@ -41,6 +42,7 @@ def measure() -> None:
 
 def main() -> None:
     command = (binary("gpu-offload-inject"), "run", "--frozen", sys.executable, __file__, "child")
+    print(use_the_whole_cpu(), end="\n\n")
     print("| timeout | call | mean, ms |\n|---|---|---|")
     for timeout in TIMEOUTS:
         for line in run(*command, env={"OPENBLAS_THREAD_TIMEOUT": timeout}).stdout.splitlines():
