@@ -52,7 +52,7 @@ def measure(launcher: Path, case: str, seconds: float) -> str:
     if child.returncode or " and 0 on the CPU" not in said:
         sys.exit(f"{case}: a product was wrong, or stayed on the CPU:\n{said}")
     all_warm, rate = map(float, printed.split())
-    return f"{all_warm - launched:.2f} | {rate:.1f} | {most - before:.0f}"
+    return f"{all_warm - launched:.2f} | {rate:.0f} | {most - before:.0f}"
 
 
 def main() -> None:

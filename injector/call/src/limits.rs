@@ -7,7 +7,7 @@ use gpu_offload_common::Reason;
 use gpu_offload_common::cgroup::{self, field, read};
 
 /// What a job must have left for a server to start: about twice what that takes while it runs.
-/// With CUDA 13.0 on an H200 it took 230 MiB and 15 GiB of address space.
+/// With CUDA 13.0 on an H100 or H200 it took 230 MiB and 15 GiB of address space.
 const SERVER_MEMORY: u64 = 512 << 20;
 const SERVER_ADDRESS_SPACE: u64 = 32 << 30;
 /// It has five threads, and one for each that calls it at once.
