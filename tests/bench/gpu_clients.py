@@ -29,9 +29,13 @@ def shared_mib() -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith("Shmem:")) / 1024
 
 
-def measure(launcher: Path, case: str, seconds: float) -> str:
-    blas = ("-static", "-lopenblas", "-lm") if "static" in case else ("-l:libopenblas.so.0",)
-    program = compile_program(Path(__file__).with_suffix(".c"), "-O2", "-pthread", *blas)
+def client(case: str) -> Path:
+    is_static = case.startswith("static:")
+    blas = ("-static", "-lopenblas", "-lm") if is_static else ("-l:libopenblas.so.0",)
+    return compile_program(Path(__file__).with_suffix(".c"), "-O2", "-pthread", *blas)
+
+
+def measure(launcher: Path, program: Path, case: str, seconds: float) -> str:
     with fresh_state() as env:
         settings = [f"{name}={value}" for name, value in env.items()]
         command = ["env", *settings, "OPENBLAS_NUM_THREADS=1", str(launcher), "run", "--force"]
@@ -66,7 +70,8 @@ def main() -> None:
     launchers = [binary("gpu-offload-inject"), *filter(None, [args.beside])]
     print("| Case |" + " All offloading, s | Calls a second | Shared, MiB |" * len(launchers))
     for case in args.cases:
-        cells = [measure(launcher, case, args.seconds) for launcher in launchers]
+        program = client(case)
+        cells = [measure(launcher, program, case, args.seconds) for launcher in launchers]
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
