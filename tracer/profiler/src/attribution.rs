@@ -134,7 +134,7 @@ impl Profile {
 
     /// Divides the time of Python's calls among its lines, in proportion to their samples inside calls.
     ///
-    /// A call is Python's if any thread that runs Python has called from the same address, which takes in
+    /// A call is Python's if any thread that runs Python has called from the same address, which includes
     /// OpenMP's workers. Other calls, such as those of JAX's threads, are listed under their native caller.
     fn call_sites(&self) -> Vec<CallSite> {
         let mut sampled = vec![0.0; self.lines.len()];

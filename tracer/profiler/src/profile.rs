@@ -116,7 +116,7 @@ impl Profile {
         if let Some(space) = self.spaces.get(pid) {
             // The instruction before the one that is returned to.
             let place = space.place(caller.saturating_sub(1));
-            // Not every thread that runs Python has its stack read.
+            // Not every Python thread has its stack read, so a call from NumPy or SciPy also counts as Python's.
             let runs_python = has_lines
                 || matches!(place, Place::File(file, _) if is_numpy_or_scipy(self.files.path(file)));
             let key = (place, space.is_python && runs_python);
